@@ -1,0 +1,1 @@
+"""The arithmetic. Kernels take arrays and a plan, never a user's raw arguments."""

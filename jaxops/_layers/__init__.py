@@ -1,0 +1,1 @@
+"""What the NNX and linen layers share. Nothing here imports Flax."""

@@ -1,0 +1,104 @@
+"""The ops that are told their output size: adaptive pooling and unpooling."""
+
+from typing import Any, NamedTuple
+
+from jaxops._plan import arguments
+from jaxops._plan.arguments import ParsedInts
+from jaxops._plan.axes import check_lengths, choose_axes, parse_axes, per_axis
+from jaxops._plan.errors import BadType, BadValue
+from jaxops._plan.sizes import (
+    Shape,
+    check_growth,
+    check_indices_fit,
+    is_symbolic,
+    known,
+    resized,
+)
+from jaxops._plan.windows import Window, WindowPlan
+
+
+class ResizePlan(NamedTuple):
+    shape: Shape
+    axes: tuple[int, ...]  # ascending
+    output_shape: Shape
+
+    def as_windows(self) -> WindowPlan | None:
+        """The window pool with the same bins, if they tile every axis evenly."""
+        windows = []
+        for axis in self.axes:
+            length, outputs = self.shape[axis], self.output_shape[axis]
+            if length != outputs and length % outputs:
+                return None
+            size = 1 if length == outputs else length // outputs
+            windows.append(Window(axis, length, size, size, 1, 0, 0, outputs))
+        return WindowPlan(self.shape, tuple(windows))
+
+
+class AdaptiveOptions(NamedTuple):
+    output_size: int | tuple[int | None, ...] | None
+    axes: ParsedInts | None
+
+    def plan(self, shape: Shape) -> ResizePlan:
+        axes = choose_axes(shape, self.axes, "output_size", self.output_size)
+        sizes = per_axis("output_size", self.output_size, axes, shape)
+        lengths = {axis: size for axis, size in zip(axes, sizes, strict=True) if size is not None}
+        cause = f"output_size={self.output_size}"
+        for axis in lengths:
+            if is_symbolic(shape[axis]) or shape[axis] == 0:
+                raise BadValue(
+                    f"{cause} cannot split axis {axis} of input shape {shape} into bins; "
+                    "give that axis a fixed length of 1 or more"
+                )
+        check_growth(cause, shape, lengths)
+        return ResizePlan(shape, tuple(sorted(axes)), resized(shape, lengths))
+
+
+class UnpoolOptions(NamedTuple):
+    output_size: int | Shape
+    axes: ParsedInts | None
+
+    def plan(self, shape: Shape) -> ResizePlan:
+        cause, sizes = f"output_size={self.output_size}", self.output_size
+        axes = choose_axes(shape, self.axes, "output_size", sizes)
+        if isinstance(sizes, tuple) and len(sizes) == len(shape) > 1:
+            if self.axes is None:
+                raise BadValue(
+                    f"{cause} has the full rank of input shape {shape}, so it does not say which "
+                    "axes were pooled; pass axes, or give only the pooled sizes"
+                )
+            if len(axes) < len(shape):
+                _check_other_axes(cause, sizes, shape, axes)
+                sizes = tuple(sizes[axis] for axis in axes)
+        lengths = dict(zip(axes, per_axis("output_size", sizes, axes, shape), strict=True))
+        if any(size is None for size in lengths.values()):
+            raise BadType(f"{cause} has None for a pooled axis; give its length before pooling")
+        if any(known(size) and size < 1 for size in lengths.values()):
+            raise BadValue(f"{cause} is too small; use 1 or more")
+        check_growth(cause, shape, lengths)
+        output_shape = resized(shape, lengths)
+        check_indices_fit(cause, output_shape, axes)
+        check_indices_fit(cause, shape, axes)
+        return ResizePlan(shape, tuple(sorted(axes)), output_shape)
+
+
+def _check_other_axes(cause: str, whole: Shape, shape: Shape, axes: tuple[int, ...]) -> None:
+    for axis, (wanted, length) in enumerate(zip(whole, shape, strict=True)):
+        if axis not in axes and known(wanted, length) and wanted != length:
+            raise BadValue(
+                f"{cause} differs from input shape {shape} on axis {axis}, which is not pooled; "
+                "pass the shape of the array that was pooled"
+            )
+
+
+def adaptive_options(output_size: Any, axes: Any) -> AdaptiveOptions:
+    output_size, axes = arguments.optional_sizes("output_size", output_size), parse_axes(axes)
+    check_lengths(axes, output_size=output_size)
+    return AdaptiveOptions(output_size, axes)
+
+
+def unpool_options(output_size: Any, axes: Any) -> UnpoolOptions:
+    output_size, axes = arguments.plain("output_size", output_size), parse_axes(axes)
+    if axes is not None and isinstance(output_size, tuple):
+        # It may be a whole shape, whose batch is empty, unknown or symbolic.
+        return UnpoolOptions(arguments.shape(output_size, "output_size"), axes)
+    return UnpoolOptions(arguments.integers("output_size", output_size, 1), axes)

@@ -1,0 +1,109 @@
+"""How a pool is cut into stages, each of a few taps and one pass over memory.
+
+A window is separable: pooling one axis after another gives the same result. A long window
+is a short window over blocks, which are shorter windows in turn. So any pool takes a number of
+passes, and an amount of tracing, that grows with the logarithm of its size.
+
+Axes go last to first and blocks left to right. Then the first winner of each stage is the first
+winner of the whole window in row-major order.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+from jaxops._plan.sizes import Shape, Size, ceil_div, known, known_product
+from jaxops._plan.windows import Window, WindowPlan
+
+# One more pass over memory costs about as much as this many taps along one axis.
+MAX_AXIS_TAPS = 7
+# A 3x3 window is one stage, so that its backward pass needs one byte per output.
+MAX_STAGE_TAPS = 9
+# With fewer elements than a vector register behind it, an axis is itself the vectorised loop.
+VECTOR_WIDTH = 8
+
+
+class Slide(NamedTuple):
+    """Taps moving along an axis: output `j` reads `start + j * stride + tap` for each tap."""
+
+    axis: int
+    length: Size
+    outputs: Size
+    start: Size
+    stride: int
+    taps: tuple[int, ...]
+    innermost: bool
+
+
+Stage: TypeAlias = tuple[Slide, ...]  # in the array's axis order
+
+
+class Step(NamedTuple):
+    stage: Stage
+    rest: Stage = ()  # taps that the blocks leave over, read from the input of the chain
+
+
+Chain: TypeAlias = tuple[Step, ...]
+
+
+def is_innermost(shape: Shape, axis: int) -> bool:
+    return known_product(shape[axis + 1 :]) < VECTOR_WIDTH
+
+
+def schedule(plan: WindowPlan, *, overlap: bool) -> tuple[Chain, ...]:
+    """The chains of steps that make up a pool. With `overlap`, a tap may be read twice."""
+    chains: list[Chain] = []
+    for window in reversed(plan.windows):
+        if window.size == window.stride == 1 and window.lo == window.hi == 0:
+            continue
+        chain = _chain(window, is_innermost(plan.shape, window.axis), overlap)
+        if chains and len(chain) == len(chains[-1]) == 1:
+            merged = chain[0].stage + chains[-1][0].stage
+            if math.prod(len(slide.taps) for slide in merged) <= MAX_STAGE_TAPS:
+                chains[-1] = (Step(merged),)
+                continue
+        chains.append(chain)
+    return tuple(chains)
+
+
+def has_empty_blocks(plan: WindowPlan) -> bool:
+    """Whether a block between stages may hold padding alone."""
+    return any(
+        window.size > MAX_AXIS_TAPS
+        and not (known(window.length) and window.length >= window.dilation)
+        for window in plan.windows
+    )
+
+
+def _chain(window: Window, innermost: bool, overlap: bool) -> Chain:
+    def direct(taps: range) -> Stage:
+        offsets = tuple(tap * window.dilation for tap in taps)
+        axis, length, outputs = window.axis, window.length, window.outputs
+        return (Slide(axis, length, outputs, -window.lo, window.stride, offsets, innermost),)
+
+    if window.size <= MAX_AXIS_TAPS:
+        return (Step(direct(range(window.size))),)
+
+    radix = _radix(window.size)
+    block = ceil_div(window.size, radix) if overlap else window.size // radix
+    firsts = sorted({min(i * block, window.size - block) for i in range(radix)})
+    offsets = [first * window.dilation for first in firsts]
+    # Blocks are needed only where some window starts one, and where they touch the input.
+    grid = math.gcd(window.stride, *offsets)
+    stride, taps = window.stride // grid, tuple(offset // grid for offset in offsets)
+    skipped, count = 0, (window.outputs - 1) * stride + taps[-1] + 1
+    if known(window.length):
+        skipped = max(0, ceil_div(window.lo - (block - 1) * window.dilation, grid))
+        count = max(0, min(count, ceil_div(window.lo + window.length, grid)) - skipped)
+
+    blocks = window._replace(size=block, stride=grid, lo=window.lo - skipped * grid, outputs=count)
+    over_blocks = Slide(window.axis, count, window.outputs, -skipped, stride, taps, innermost)
+    left_over = range(firsts[-1] + block, window.size)
+    last = Step((over_blocks,), direct(left_over) if left_over else ())
+    return (*_chain(blocks, innermost, overlap), last)
+
+
+def _radix(size: int) -> int:
+    """How many blocks to cut a window into: fewest passes, evenly loaded, nothing left over."""
+    passes = next(n for n in range(1, size) if MAX_AXIS_TAPS**n >= size)
+    even = next(radix for radix in range(2, size) if radix**passes >= size)
+    return next((radix for radix in range(even, MAX_AXIS_TAPS + 1) if size % radix == 0), even)

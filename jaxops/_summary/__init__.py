@@ -1,0 +1,1 @@
+"""The model summary, for either module system."""

@@ -1,0 +1,185 @@
+"""Receptive fields, read from a layer's jaxpr.
+
+So any function built from primitives with a rule here has a known field, with no list of layer
+classes. Any other primitive makes the field unknown.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from jax.extend.core import Literal, jaxprs_in_params
+
+ELEMENTWISE = """
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type
+    copy cos cosh div eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log
+    log1p logistic lt max min mul name ne neg not or pow reduce_precision rem round rsqrt select_n
+    sharding_constraint sign sin sinh sqrt square stop_gradient sub tan tanh xor
+""".split()  # noqa: SIM905
+CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
+REDUCTIONS = ("reduce", "reduce_max", "reduce_min", "reduce_sum", "reduce_prod", "argmax", "argmin")
+
+
+class Reach(NamedTuple):
+    """Along one input axis, element `i` of `axis` sees `size` inputs from `start + i * step`."""
+
+    axis: int | None  # None once all elements see the same inputs
+    start: int = 0
+    size: int = 1
+    step: int = 1
+    merged_length: int | None = None  # its own length, if `axis` has other axes flattened into it
+
+    def collapsed(self, shape: Sequence[int]) -> "Reach":
+        if self.axis is None:
+            return self
+        length = self.merged_length or shape[self.axis]
+        return Reach(None, self.start, self.size + (length - 1) * self.step)
+
+    def windowed(self, extent: int, stride: int, lo: int) -> "Reach | None":
+        if self.merged_length and (extent, stride, lo) != (1, 1, 0):
+            return None
+        start, size = self.start - lo * self.step, self.size + (extent - 1) * self.step
+        return self._replace(start=start, size=size, step=self.step * stride)
+
+
+# One entry per input axis, None where unknown. An array that ignores the input has none.
+Reaches: TypeAlias = tuple[Reach | None, ...]
+
+
+def propagate(jaxpr: Any, inputs: Sequence[Reaches]) -> list[Reaches]:
+    found: dict[Any, Reaches] = dict(zip(jaxpr.invars, inputs, strict=True))
+
+    def read(variables: Sequence[Any]) -> list[Reaches]:
+        return [() if isinstance(v, Literal) else found.get(v, ()) for v in variables]
+
+    for equation in jaxpr.eqns:
+        if any(operands := read(equation.invars)):
+            found.update(zip(equation.outvars, _results(equation, operands), strict=True))
+    return read(jaxpr.outvars)
+
+
+def _results(equation: Any, operands: list[Reaches]) -> list[Reaches]:
+    name, inner = equation.primitive.name, list(jaxprs_in_params(equation.params))
+    if name in CALLS and len(inner[0].invars) == len(operands):
+        return propagate(inner[0], operands)
+    if name == "cond" and equation.params.get("branches_platforms"):
+        return propagate(inner[-1], operands[1:])  # every platform's branch is the same function
+
+    def through(position: int, reach: Reach | None) -> Reach | None:
+        rule = _rule(equation, position)
+        if reach is None or rule is None:
+            return None
+        return reach if reach.axis is None else rule(reach, reach.axis)
+
+    moved = [
+        [through(i, reach) for reach in reaches] for i, reaches in enumerate(operands) if reaches
+    ]
+    union = functools.partial(_union, equation.outvars[0].aval.shape)
+    return [tuple(functools.reduce(union, r) for r in zip(*moved, strict=True))] * len(
+        equation.outvars
+    )
+
+
+def _union(shape: Sequence[int], a: Reach | None, b: Reach | None) -> Reach | None:
+    if a is None or b is None:
+        return None
+    if a.axis is None or b.axis is None:
+        a, b = a.collapsed(shape), b.collapsed(shape)
+    if (a.axis, a.step, a.merged_length) != (b.axis, b.step, b.merged_length):
+        return None
+    start = min(a.start, b.start)
+    return a._replace(start=start, size=max(a.start + a.size, b.start + b.size) - start)
+
+
+def _rule(equation: Any, position: int) -> Callable[[Reach, int], Reach | None] | None:
+    """What the primitive does to a reach on a given axis of its operand at `position`."""
+    name, p = equation.primitive.name, equation.params
+    shape, result = equation.invars[position].aval.shape, equation.outvars[0].aval.shape
+
+    def moving(targets: Sequence[int | None]) -> Callable[[Reach, int], Reach]:
+        def move(reach: Reach, axis: int) -> Reach:
+            target = targets[axis]
+            if target is None or shape[axis] != result[target]:
+                return reach.collapsed(shape)
+            return reach._replace(axis=target)
+
+        return move
+
+    def without(dropped: Sequence[int]) -> Callable[[Reach, int], Reach]:
+        kept = [axis for axis in range(len(shape)) if axis not in dropped]
+        return moving([kept.index(axis) if axis in kept else None for axis in range(len(shape))])
+
+    def slide(
+        reach: Reach, i: int, window: Sequence[int], dilation: str, spacing: str
+    ) -> Reach | None:
+        extent = p[dilation][i] * (window[i] - 1) + 1
+        return (
+            reach.windowed(extent, p["window_strides"][i], p["padding"][i][0])
+            if p[spacing][i] == 1
+            else None
+        )
+
+    def convolve(reach: Reach, axis: int) -> Reach | None:
+        inputs, kernel, outputs = p["dimension_numbers"]
+        role = inputs.index(axis)  # batch, features, then the spatial axes
+        if role < 2:
+            return moving({axis: outputs[0] if role == 0 else None})(reach, axis)  # type: ignore[arg-type]
+        window = [equation.invars[1].aval.shape[k] for k in kernel[2:]]
+        reach = reach._replace(axis=outputs[role])
+        return slide(reach, role - 2, window, "rhs_dilation", "lhs_dilation")
+
+    if name in ELEMENTWISE:
+        return moving(range(len(shape)))
+    if name == "concatenate":
+        return lambda reach, axis: None if axis == p["dimension"] else reach
+    if name == "dot_general":
+        return moving(_dot_axes(equation, position))
+    if position > 0:
+        return None
+    if name in REDUCTIONS or name == "squeeze":
+        return without(p.get("axes", p.get("dimensions")))
+    if name.startswith("reduce_window"):
+        window = p["window_dimensions"]
+        return lambda reach, axis: slide(reach, axis, window, "window_dilation", "base_dilation")
+    match name:
+        case "conv_general_dilated":
+            return convolve
+        case "broadcast_in_dim":
+            return moving(p["broadcast_dimensions"])
+        case "transpose":
+            return moving([p["permutation"].index(axis) for axis in range(len(shape))])
+        case "reshape" if p["dimensions"] is None:
+            return functools.partial(_reshaped, shape, result)
+        case "slice":
+            strides = p["strides"] or (1,) * len(shape)
+            return lambda reach, axis: reach.windowed(1, strides[axis], -p["start_indices"][axis])
+        case "pad" if not any(interior for _, _, interior in p["padding_config"]):
+            return lambda reach, axis: reach.windowed(1, 1, p["padding_config"][axis][0])
+    return None
+
+
+def _dot_axes(equation: Any, position: int) -> list[int | None]:
+    contracted, batch = equation.params["dimension_numbers"]
+    ranks = [operand.aval.ndim for operand in equation.invars]
+    order = [(position, axis) for axis in batch[position]]
+    for side in (0, 1):
+        order += [
+            (side, a) for a in range(ranks[side]) if a not in (*contracted[side], *batch[side])
+        ]
+    return [
+        order.index((position, axis)) if (position, axis) in order else None
+        for axis in range(ranks[position])
+    ]
+
+
+def _reshaped(old: Sequence[int], new: Sequence[int], reach: Reach, axis: int) -> Reach | None:
+    if old[axis] == 1:
+        return reach.collapsed(old)
+    before, through = math.prod(old[:axis]), math.prod(old[: axis + 1])
+    for target, length in enumerate(new):
+        leading = math.prod(new[:target])
+        if length and before % leading == 0 and (leading * length) % through == 0:
+            merged = reach.merged_length or (None if length == old[axis] else old[axis])
+            return reach._replace(axis=target, merged_length=merged)
+    return None

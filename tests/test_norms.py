@@ -1,0 +1,54 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from generate import assert_close
+
+import jaxops
+
+NORMS = {
+    "lp": (lambda x, p: jaxops.lp_pool(x, x.size, p=p)[0], np.sum),
+    "gem": (lambda x, p: jaxops.gem_pool(x, p=p, eps=0), np.mean),
+}
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30, 2e37])
+@pytest.mark.parametrize("p", [2, 3.5, 100])
+@pytest.mark.parametrize("name", NORMS)
+def test_no_overflow_or_underflow(name, p, scale):
+    norm, total = NORMS[name]
+    x = np.array([1, 8, 3, 4, 0, 2, 1, 1, 5, 2, 1])
+    unit = total(x.astype(float) ** p) ** (1 / p)
+    value, gradient = jax.value_and_grad(norm)(np.float32(scale * x), p)
+    np.testing.assert_allclose(value, scale * unit, rtol=1e-5)
+    assert_close(gradient, (x / unit) ** (p - 1) * total(np.eye(11)[0]))
+
+
+def test_a_small_exponent_does_not_overflow():
+    result = jaxops.lp_pool(jnp.full(4, 1e-30), 4, p=0.01)
+    np.testing.assert_allclose(result, [1e-30 * 4.0**100], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_gradient_of_the_exponent(name):
+    norm, total = NORMS[name]
+    x, p, step = np.array([0, 0.5, 2, 3, 0, 1, 1, 4, 2, 0.25, 1]), 2.5, 1e-6
+    above, below = (total(x**q) ** (1 / q) for q in (p + step, p - step))
+    assert_close(jax.grad(norm, 1)(np.float32(x), p), (above - below) / (2 * step))
+    assert jax.grad(norm, 1)(jnp.zeros(11), p) == 0
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_traced_exponents(name):
+    norm, x = jax.jit(NORMS[name][0]), jnp.array([1.0, 3.0, 3.0])
+    assert all(np.isnan(norm(x, p)) for p in (0.0, -1.0, math.nan))
+    value, gradient = jax.value_and_grad(norm)(x, math.inf)
+    assert value == 3
+    np.testing.assert_array_equal(gradient, [0, 1, 0])
+
+
+def test_the_two_norm_has_its_curvature_at_a_zero_element():
+    hessian = jax.hessian(lambda x: jaxops.lp_pool(x, 2)[0])(jnp.array([0.0, 4.0]))
+    assert_close(hessian, [[0.25, 0], [0, 0]])
