@@ -1,0 +1,58 @@
+"""Race jaxops against stock JAX and Flax, PyTorch and ONNX Runtime."""
+
+import argparse
+
+import jax
+from rich.console import Console
+from rich.progress import track
+
+from benchmarks import costs, networks, ops
+from benchmarks.workloads import OTHER_SHAPES, WORKLOADS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "suite", nargs="?", default="ops", choices=["ops", "shapes", "networks", "costs"]
+    )
+    parser.add_argument(
+        "--rows", nargs="+", choices=[w.name for w in WORKLOADS + OTHER_SHAPES], metavar="NAME"
+    )
+    parser.add_argument("--stock-only", action="store_true", help="need no PyTorch or ONNX Runtime")
+    parser.add_argument("--bfloat16", action="store_true", help="race against stock in bfloat16")
+    parser.add_argument("--chart", metavar="PNG", help="also draw the race")
+    options = parser.parse_args()
+
+    console, progress = Console(width=140), Console(stderr=True)
+    console.print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    batch_factor = 1 if jax.default_backend() == "cpu" else 16  # enough to outlast a GPU launch
+    workloads = OTHER_SHAPES if options.suite == "shapes" else WORKLOADS
+    if options.rows:
+        workloads = tuple(w for w in WORKLOADS + OTHER_SHAPES if w.name in options.rows)
+    workloads = tuple(workload.batched(batch_factor) for workload in workloads)
+
+    if options.suite == "networks":
+        console.print(networks.networks(batch_factor))
+    elif options.suite == "costs":
+        console.print(
+            costs.memory_and_compile_time(workloads), costs.growth(), costs.eager_overhead()
+        )
+    else:
+        dtype = "bfloat16" if options.bfloat16 else "float32"
+        with_peers = not (options.stock_only or options.bfloat16)
+        races = {}
+        for title in ("Training", "Forward"):
+            races[title] = [
+                ops.measure(w, training=title == "Training", with_peers=with_peers, dtype=dtype)
+                for w in track(
+                    workloads, title, console=progress, auto_refresh=False, transient=True
+                )
+            ]
+            console.print(ops.report(title, races[title]))
+        if options.chart:
+            from benchmarks import chart
+
+            chart.draw(races, options.chart)
+
+
+main()
