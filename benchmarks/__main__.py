@@ -6,14 +6,14 @@ import jax
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks import costs, networks, ops
+from benchmarks import costs, networks, ops, summary
 from benchmarks.workloads import OTHER_SHAPES, WORKLOADS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "suite", nargs="?", default="ops", choices=["ops", "shapes", "networks", "costs"]
+        "suite", nargs="?", default="ops", choices=["ops", "shapes", "networks", "costs", "summary"]
     )
     parser.add_argument(
         "--rows", nargs="+", choices=[w.name for w in WORKLOADS + OTHER_SHAPES], metavar="NAME"
@@ -33,6 +33,8 @@ def main() -> None:
 
     if options.suite == "networks":
         console.print(networks.networks(batch_factor))
+    elif options.suite == "summary":
+        console.print(summary.against_xla())
     elif options.suite == "costs":
         console.print(
             costs.memory_and_compile_time(workloads), costs.growth(), costs.eager_overhead()

@@ -50,7 +50,7 @@ class _Module(nn.Module, base.Layer):
         super().__init_subclass__(**options)
 
     def __post_init__(self) -> None:
-        self._check()
+        base.Layer.__post_init__(self)
         super().__post_init__()
 
 

@@ -41,12 +41,7 @@ __all__ = [
 ]
 
 
-class _Module(nnx.Module, base.Layer):
-    def __post_init__(self) -> None:
-        self._check()
-
-
-class _WithExponent(_Module, base.WithExponent):
+class _WithExponent(nnx.Module, base.WithExponent):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.learn_p:
@@ -56,7 +51,7 @@ class _WithExponent(_Module, base.WithExponent):
         return self.p[...]
 
 
-class MaxPool(_Module, configs.MaxPool):
+class MaxPool(nnx.Module, configs.MaxPool):
     """`jaxops.max_pool` as a layer.
 
     Examples:
@@ -65,7 +60,7 @@ class MaxPool(_Module, configs.MaxPool):
     """
 
 
-class MinPool(_Module, configs.MinPool):
+class MinPool(nnx.Module, configs.MinPool):
     """`jaxops.min_pool` as a layer.
 
     Examples:
@@ -74,7 +69,7 @@ class MinPool(_Module, configs.MinPool):
     """
 
 
-class AvgPool(_Module, configs.AvgPool):
+class AvgPool(nnx.Module, configs.AvgPool):
     """`jaxops.avg_pool` as a layer.
 
     Examples:
@@ -83,7 +78,7 @@ class AvgPool(_Module, configs.AvgPool):
     """
 
 
-class SumPool(_Module, configs.SumPool):
+class SumPool(nnx.Module, configs.SumPool):
     """`jaxops.sum_pool` as a layer.
 
     Examples:
@@ -92,7 +87,7 @@ class SumPool(_Module, configs.SumPool):
     """
 
 
-class ProdPool(_Module, configs.ProdPool):
+class ProdPool(nnx.Module, configs.ProdPool):
     """`jaxops.prod_pool` as a layer.
 
     Examples:
@@ -112,7 +107,7 @@ class LpPool(_WithExponent, configs.LpPool):
     """
 
 
-class MaxUnpool(_Module, configs.MaxUnpool):
+class MaxUnpool(nnx.Module, configs.MaxUnpool):
     """`jaxops.max_unpool` as a layer.
 
     Call it with `(values, indices)`. `output_size` may also come at the call.
@@ -123,7 +118,7 @@ class MaxUnpool(_Module, configs.MaxUnpool):
     """
 
 
-class AdaptiveAvgPool(_Module, configs.AdaptiveAvgPool):
+class AdaptiveAvgPool(nnx.Module, configs.AdaptiveAvgPool):
     """`jaxops.adaptive_avg_pool` as a layer.
 
     Examples:
@@ -132,7 +127,7 @@ class AdaptiveAvgPool(_Module, configs.AdaptiveAvgPool):
     """
 
 
-class AdaptiveMaxPool(_Module, configs.AdaptiveMaxPool):
+class AdaptiveMaxPool(nnx.Module, configs.AdaptiveMaxPool):
     """`jaxops.adaptive_max_pool` as a layer.
 
     Examples:
@@ -141,7 +136,7 @@ class AdaptiveMaxPool(_Module, configs.AdaptiveMaxPool):
     """
 
 
-class GlobalAvgPool(_Module, configs.GlobalAvgPool):
+class GlobalAvgPool(nnx.Module, configs.GlobalAvgPool):
     """`jaxops.global_avg_pool` as a layer.
 
     Examples:
@@ -150,7 +145,7 @@ class GlobalAvgPool(_Module, configs.GlobalAvgPool):
     """
 
 
-class GlobalMaxPool(_Module, configs.GlobalMaxPool):
+class GlobalMaxPool(nnx.Module, configs.GlobalMaxPool):
     """`jaxops.global_max_pool` as a layer.
 
     Examples:
@@ -170,7 +165,7 @@ class GeMPool(_WithExponent, configs.GeMPool):
     """
 
 
-class ReduceMax(_Module, configs.ReduceMax):
+class ReduceMax(nnx.Module, configs.ReduceMax):
     """`jaxops.reduce_max` as a layer.
 
     Examples:
@@ -179,7 +174,7 @@ class ReduceMax(_Module, configs.ReduceMax):
     """
 
 
-class ReduceMin(_Module, configs.ReduceMin):
+class ReduceMin(nnx.Module, configs.ReduceMin):
     """`jaxops.reduce_min` as a layer.
 
     Examples:
@@ -188,7 +183,7 @@ class ReduceMin(_Module, configs.ReduceMin):
     """
 
 
-class ReduceProd(_Module, configs.ReduceProd):
+class ReduceProd(nnx.Module, configs.ReduceProd):
     """`jaxops.reduce_prod` as a layer.
 
     Examples:
@@ -197,7 +192,7 @@ class ReduceProd(_Module, configs.ReduceProd):
     """
 
 
-class ReduceSum(_Module, configs.ReduceSum):
+class ReduceSum(nnx.Module, configs.ReduceSum):
     """`jaxops.reduce_sum` as a layer.
 
     Examples:
@@ -206,7 +201,7 @@ class ReduceSum(_Module, configs.ReduceSum):
     """
 
 
-class ReduceMean(_Module, configs.ReduceMean):
+class ReduceMean(nnx.Module, configs.ReduceMean):
     """`jaxops.reduce_mean` as a layer.
 
     Examples:
@@ -215,7 +210,7 @@ class ReduceMean(_Module, configs.ReduceMean):
     """
 
 
-class Pad(_Module, configs.Pad):
+class Pad(nnx.Module, configs.Pad):
     """`jaxops.pad` as a layer.
 
     Examples:

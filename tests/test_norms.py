@@ -52,3 +52,11 @@ def test_traced_exponents(name):
 def test_the_two_norm_has_its_curvature_at_a_zero_element():
     hessian = jax.hessian(lambda x: jaxops.lp_pool(x, 2)[0])(jnp.array([0.0, 4.0]))
     assert_close(hessian, [[0.25, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_huge_exponent_gives_the_maximum(name):
+    x = np.random.default_rng(0).uniform(1, 2, (50, 11)).astype(np.float32)
+    values, gradients = jax.vmap(jax.value_and_grad(NORMS[name][0]), (0, None))(x, 1e9)
+    assert_close(values, x.max(1))
+    np.testing.assert_array_equal(np.sign(gradients), x == x.max(1, keepdims=True))

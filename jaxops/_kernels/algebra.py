@@ -18,19 +18,16 @@ class Op(enum.Enum):
     SUM = "sum"
     PROD = "prod"
 
-    def combine(self, a: Array, b: Array) -> Array:
-        return {"max": lax.max, "min": lax.min, "sum": lax.add, "prod": lax.mul}[self.value](a, b)
+    @property
+    def combine(self) -> Callable[[Array, Array], Array]:
+        return {"max": lax.max, "min": lax.min, "sum": lax.add, "prod": lax.mul}[self.value]
 
-    def reducer(self) -> Callable[[Array, Array], Array]:
-        """`combine`, for `lax.reduce` and `lax.reduce_window`.
+    def may_drop_nan(self, dtype: DTypeLike) -> bool:
+        """Whether XLA's reduction cannot be trusted with NaN.
 
-        On JAX 0.10 for CPU, a reduction that XLA recognises as a max or a min drops NaN from
-        4096 elements up. Spelled as a comparison, it is not recognised.
+        On JAX 0.10 for CPU, a max or a min drops it from 4096 elements up.
         """
-        if self in (Op.SUM, Op.PROD):
-            return lax.add if self is Op.SUM else lax.mul
-        beats = lax.gt if self is Op.MAX else lax.lt
-        return lambda a, b: lax.select(beats(a, b) | (a != a), a, b)
+        return self in (Op.MAX, Op.MIN) and jnp.issubdtype(dtype, jnp.floating)
 
     def identity(self, dtype: DTypeLike) -> Any:
         """The result over no elements."""

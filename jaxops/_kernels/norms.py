@@ -101,6 +101,12 @@ def _ratio(x: Array, scale: Array) -> Array:
     return (x * shrink) / jnp.where(scale == 0, 1, scale * shrink)
 
 
+def _relative(x: Array, scale: Array) -> Array:
+    """`abs(x) / scale`, and exactly 1 where they are equal, as a high power magnifies rounding."""
+    ratio = _ratio(jnp.abs(x), scale)
+    return ratio + lax.stop_gradient(jnp.where((jnp.abs(x) == scale) & (scale > 0), 1 - ratio, 0))
+
+
 def _finite(largest: Array) -> Array:
     return jnp.where(largest < math.inf, largest, 1)
 
@@ -112,13 +118,12 @@ def _rescaled_root(total: Array, p: Array, scale: Array) -> Array:
 
 def _slope(x: Array, norm: Array, p: Exponent) -> Array:
     """The derivative of a norm with respect to its element `x`."""
-    ratio = _ratio(x, norm)
-    return ratio if p is None else jnp.sign(ratio) * _power(jnp.abs(ratio), p - 1)
+    return _ratio(x, norm) if p is None else jnp.sign(x) * _power(_relative(x, norm), p - 1)
 
 
 def _entropy(x: Array, norm: Array, p: Array) -> Array:
     """The derivative of a norm with respect to `p` is `norm / p` times the total of these."""
-    ratio = jnp.abs(_ratio(x, norm))
+    ratio = _relative(x, norm)
     return _power(ratio, p) * jnp.log(jnp.where(ratio == 0, 1, ratio))
 
 
@@ -133,8 +138,7 @@ def _norm_of_taps(stage: Stage, x: Array, p: Exponent) -> Array:
     scale = _finite(functools.reduce(lax.max, magnitudes))
 
     def power(_: int, x: Array, scale: Array) -> Array:
-        ratio = _ratio(x, scale)
-        return ratio * ratio if p is None else jnp.abs(ratio) ** p
+        return jnp.square(_ratio(x, scale)) if p is None else _relative(x, scale) ** p
 
     total = functools.reduce(lax.add, taps.each_tap(stage, power, [x], [scale], 0))
     return scale * jnp.sqrt(total) if p is None else _rescaled_root(total, p, scale)
@@ -159,7 +163,7 @@ def _norm_of_taps_jvp(stage: Stage, primals: Any, tangents: Any) -> tuple[Array,
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _power_mean(axes: Axes, x: Array, mask: Array | None, p: Array) -> Array:
     scale = _finite(extremes(Op.MAX, axes, x, mask).clip(0))
-    return _rescaled_root(mean(axes, _ratio(x, scale) ** p, mask), p, scale)
+    return _rescaled_root(mean(axes, _relative(x, scale) ** p, mask), p, scale)
 
 
 def _power_mean_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:

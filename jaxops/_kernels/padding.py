@@ -17,25 +17,36 @@ from jaxops._plan.stages import is_innermost
 
 @kernel
 def pad(plan: PadPlan, x: Array, value: Array | None) -> Array:
-    for b in plan.borders:
-        if not known(b.length) and min(b.lo, b.hi) < 0:
-            x = take(x, positions(b.kept) + max(-b.lo, 0), b.axis)
-        elif min(b.lo, b.hi) < 0:
-            x = pad_axis(x, 0, min(b.lo, 0), min(b.hi, 0), b.axis)
     if plan.mode == "constant":
-        added = {b.axis: (max(b.lo, 0), max(b.hi, 0), 0) for b in plan.borders}
-        amounts = resized(((0, 0, 0),) * x.ndim, added)
-        padded = lax.pad(x, jnp.zeros((), x.dtype), amounts)
-        if value is None:
-            return padded
-        # `lax.pad` fails to differentiate with respect to its value alone.
-        return jnp.where(lax.pad(jnp.ones_like(x, bool), False, amounts), padded, value)
+        # Here the order is free, and cropping last needs no empty array of symbolic length.
+        return _cropped(plan.borders, _surrounded(plan.borders, x, value))
+    x = _cropped(plan.borders, x)
     borders = tuple(
         Border(b.axis, x.shape[b.axis], max(b.lo, 0), max(b.hi, 0)) for b in plan.borders
     )
     # A symbolic length cannot be cut into pieces, so it keeps the gather's own derivative.
     extend = _extend if all(known(border.length) for border in borders) else _extend.fun
     return extend(plan.mode, borders, x)
+
+
+def _cropped(borders: tuple[Border, ...], x: Array) -> Array:
+    for axis, length, lo, hi in borders:
+        lo, hi = min(lo, 0), min(hi, 0)
+        if (lo or hi) and known(length):
+            x = pad_axis(x, 0, lo, hi, axis)
+        elif lo or hi:
+            x = take(x, positions(x.shape[axis] + lo + hi) - lo, axis)
+    return x
+
+
+def _surrounded(borders: tuple[Border, ...], x: Array, value: Array | None) -> Array:
+    added = {b.axis: (max(b.lo, 0), max(b.hi, 0), 0) for b in borders}
+    amounts = resized(((0, 0, 0),) * x.ndim, added)
+    padded = lax.pad(x, jnp.zeros((), x.dtype), amounts)
+    if value is None:
+        return padded
+    # `lax.pad` fails to differentiate with respect to its value alone.
+    return jnp.where(lax.pad(jnp.ones_like(x, bool), False, amounts), padded, value)
 
 
 def _sources(mode: str, at: Array, length: Any) -> Array:

@@ -153,5 +153,7 @@ def _slab_axis(shape: Shape, axes: Sequence[int]) -> int | None:
 
 
 def _reduce(op: Op, axes: Axes, x: Array) -> Array:
-    reduced = lax.reduce(x, op.identity(x.dtype), op.reducer(), axes)
+    reduced = lax.reduce(x, op.identity(x.dtype), op.combine, axes)
+    if op.may_drop_nan(x.dtype):  # a reducer of our own could not run across devices
+        reduced = jnp.where(jnp.isnan(x).any(axes), math.nan, reduced)
     return reduced.reshape(resized(x.shape, dict.fromkeys(axes, 1)))

@@ -82,9 +82,7 @@ def _spreads_by_phase(stage: Stage) -> bool:
     return stage[-1].innermost and few_phases and known(*(slide.length for slide in stage))
 
 
-def _covers(
-    slides: Sequence[Slide], outputs: Sequence[Array], shape: Any
-) -> list[Cover]:
+def _covers(slides: Sequence[Slide], outputs: Sequence[Array], shape: Any) -> list[Cover]:
     covers: list[Cover] = [(0, None, outputs)]
     for slide in slides:
         axis, rank = slide.axis, len(shape)

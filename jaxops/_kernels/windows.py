@@ -44,10 +44,13 @@ def _reduce_window(op: Op, plan: WindowPlan, x: Array) -> Array:
     def per_axis(entry: Callable[[Window], Any], otherwise: Any) -> Any:
         return resized((otherwise,) * x.ndim, {w.axis: entry(w) for w in plan.windows})
 
+    def keeping_nan(a: Array, b: Array) -> Array:
+        return lax.select((a > b if op is Op.MAX else a < b) | (a != a), a, b)
+
     pooled = lax.reduce_window(
         x,
         op.identity(x.dtype),
-        op.reducer(),
+        keeping_nan if op.may_drop_nan(x.dtype) else op.combine,
         per_axis(lambda w: w.size, 1),
         per_axis(lambda w: w.stride, 1),
         per_axis(lambda w: (w.lo, max(w.span - w.lo - w.length, 0)), (0, 0)),

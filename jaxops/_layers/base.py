@@ -31,7 +31,7 @@ class Layer:
         """Check the options that do not affect the output's shape."""
 
     @public_method
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         # Flax compares and hashes attributes, so lists and arrays become tuples.
         names = {field.name for field in dataclasses.fields(self)} - {"parent", "name"}  # type: ignore[arg-type]
         self._normalise(**dict.fromkeys(names, arguments.plain))

@@ -1,6 +1,7 @@
 """Checks on the arguments that are arrays, or may be."""
 
 import cmath
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -23,10 +24,11 @@ def array(name: str, value: Any) -> Array:
         if jnp.issubdtype(value.dtype, jax.dtypes.extended):
             raise BadType(f"{name} has dtype {value.dtype}; pass an array of numbers")
         return value
-    try:
-        return jnp.asarray(value)
-    except (TypeError, ValueError, OverflowError):
-        raise BadType(f"{show(name, value)} is not an array; pass an array of numbers") from None
+    # JAX would read a string as a dtype, and would expand a range of any length.
+    if not any(isinstance(leaf, (str, bytes, range)) for leaf in jax.tree.leaves(value)):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return jnp.asarray(value)
+    raise BadType(f"{show(name, value)} is not an array; pass an array of numbers")
 
 
 def ordered(value: Any) -> Array:

@@ -18,7 +18,12 @@ ELEMENTWISE = """
     sharding_constraint sign sin sinh sqrt square stop_gradient sub tan tanh xor
 """.split()  # noqa: SIM905
 CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
-REDUCTIONS = ("reduce", "reduce_max", "reduce_min", "reduce_sum", "reduce_prod", "argmax", "argmin")
+REDUCTIONS = (
+    "argmax",
+    "argmin",
+    "reduce",
+    *(f"reduce_{op}" for op in ("and", "max", "min", "or", "prod", "sum")),
+)
 
 
 class Reach(NamedTuple):
@@ -131,8 +136,10 @@ def _rule(equation: Any, position: int) -> Callable[[Reach, int], Reach | None] 
 
     if name in ELEMENTWISE:
         return moving(range(len(shape)))
-    if name == "concatenate":
-        return lambda reach, axis: None if axis == p["dimension"] else reach
+    if name in ("concatenate", "split"):
+        return lambda reach, axis: None if axis == p.get("dimension", p.get("axis")) else reach
+    if name == "stack":
+        return moving([axis + (axis >= p["axis"]) for axis in range(len(shape))])
     if name == "dot_general":
         return moving(_dot_axes(equation, position))
     if position > 0:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
 from jaxops._ops import operands
 from jaxops._plan import arguments
@@ -19,6 +19,8 @@ from jaxops._summary.report import LayerSummary, ReceptiveField, Summary
 
 # Primitives whose results XLA stores. The last is a jaxops fence.
 STORED = ("conv_general_dilated", "dot_general", "reduce_window_sum", "custom_linear_solve")
+# Primitives that read a stored result into a further step.
+FUSED = ("gather", "slice", "pad", "reduce", "reduce_sum")
 
 
 class Network(NamedTuple):
@@ -127,13 +129,13 @@ def _updater_state(network: Network, optimizer: Any) -> dict[int | None, list[An
 
 
 def _stored_bytes(jaxpr: Any) -> Iterator[int]:
-    """The arrays that a layer must store, in order. The last is taken to become its output."""
+    """The bytes that each step of a layer stores, in order. The last step makes its output."""
     for equation in jaxpr.eqns:
         if equation.primitive.name in STORED:
             yield _bytes(equation.outvars[0].aval)
-            continue
-        inner = list(jaxprs_in_params(equation.params))
-        if inner:
+        elif equation.primitive.name in FUSED:
+            yield 0
+        elif inner := list(jaxprs_in_params(equation.params)):
             yield from _stored_bytes(inner[0])  # of a choice by platform, that for CPU
 
 
@@ -145,9 +147,11 @@ def _cache_bytes(forward: Callable[..., Any], parameters: Any, state: Any, input
 
     trace = jax.make_jaxpr(with_residuals, return_shape=True)
     traced, (outputs, _) = trace(parameters, state, inputs)
-    results = [None if isinstance(v, Literal) else v for v in traced.jaxpr.outvars]
-    counted = {None, *traced.jaxpr.invars, *results[: len(jax.tree.leaves(outputs))]}
-    return _bytes([variable.aval for variable in set(results) - counted if variable])
+    jaxpr = traced.jaxpr
+    varies = propagate(jaxpr, [(None,)] * len(jaxpr.invars))  # constants cost no memory
+    results = [v if reach else None for v, reach in zip(jaxpr.outvars, varies, strict=True)]
+    counted = {*jaxpr.invars, *results[: len(jax.tree.leaves(outputs))]}
+    return _bytes([variable.aval for variable in set(results) - counted if variable is not None])
 
 
 def _reaches(

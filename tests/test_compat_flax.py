@@ -1,0 +1,75 @@
+import inspect
+
+import generate
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax.linen import pooling
+from generate import assert_close, pick
+
+from jaxops.compat import flax as drop_in
+
+
+@pytest.mark.parametrize("name", drop_in.__all__)
+def test_signatures(name):
+    ours, theirs = (
+        inspect.signature(getattr(m, name)).parameters.values() for m in (drop_in, pooling)
+    )
+    assert [(p.name, p.default, p.kind) for p in ours] == [
+        (p.name, p.default, p.kind) for p in theirs
+    ]
+
+
+@pytest.mark.parametrize("seed", generate.seeds(7))
+@pytest.mark.parametrize("name", drop_in.__all__)
+def test_equals_flax(name, seed):
+    rng = generate.generator("flax", name, seed)
+    rank = int(rng.integers(1, 4))
+    x = rng.standard_normal(
+        (2,) * rng.integers(2) + tuple(rng.integers(4, 9, rank)) + (3,), np.float32
+    )
+    window = tuple(rng.integers(2, 5, rank).tolist())
+    strides = pick(rng, [None, tuple(rng.integers(1, 4, rank).tolist())])
+    padding = pick(rng, ["VALID", "SAME", "SAME_LOWER", rng.integers(0, 2, (rank, 2)).tolist()])
+    options = {"count_include_pad": seed % 2 == 0} if name == "avg_pool" else {}
+
+    def both(module):
+        y, backward = jax.vjp(
+            lambda x: getattr(module, name)(x, window, strides, padding, **options), x
+        )
+        return y, backward(jnp.cos(y))[0]
+
+    jax.tree.map(assert_close, *jax.jit(lambda: (both(drop_in), both(pooling)))())
+
+
+def test_ties_go_where_flax_sends_them():
+    x = jnp.round(jax.random.normal(jax.random.key(0), (2, 7, 7, 2)))
+    ours, theirs = (
+        jax.grad(lambda x, m=m: m.max_pool(x, (3, 3)).sum())(x) for m in (drop_in, pooling)
+    )
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_negative_padding_crops():
+    x, arguments = jnp.arange(12.0).reshape(1, 6, 2), ((2,), (2,), [(-1, 1)])
+    assert_close(drop_in.avg_pool(x, *arguments), pooling.avg_pool(x, *arguments))
+
+
+def test_where_flax_is_wrong():
+    assert drop_in.avg_pool(jnp.ones((1, 32, 32, 1), jnp.bfloat16), (32, 32)) == 1
+    assert drop_in.avg_pool(jnp.array([[200], [250]], jnp.uint8), (2,)) == 225
+    assert drop_in.max_pool(jnp.array([[-100], [-120]], jnp.int8), (2,)) == -100
+    x = jnp.arange(24.0).reshape(2, 3, 4, 1)
+    options = {"padding": "SAME", "count_include_pad": False}
+    expected = pooling.avg_pool(x.reshape(6, 4, 1), (3,), **options).reshape(x.shape)
+    assert_close(drop_in.avg_pool(x, (3,), **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("window", "message"),
+    [(2, "not a sequence"), ((2, 2), "no features axis"), ((9,), "no output")],
+)
+def test_refusals(window, message):
+    with pytest.raises((TypeError, ValueError), match=f"^max_pool: .*{message}"):
+        drop_in.max_pool(jnp.ones((4, 4)), window)
