@@ -42,7 +42,11 @@ def _kept_bytes_per_output(workload: Workload) -> float:
 
 def memory_and_compile_time(workloads: Sequence[Workload]) -> Table:
     result = table("Training", "compile s", "kept B/output", "temporary MB", "stock's MB")
-    wide = [Workload("301x301", (1, 400, 400, 8), op, 301, 1, 150) for op in ("max", "avg")]
+    wide = [
+        Workload(f"301x301, {channels} channels,", (1, 400, 400, channels), op, 301, 1, 150)
+        for op in ("max", "avg")
+        for channels in (1, 8, 32)
+    ]
     for workload in workloads:
         compiled, seconds = _compiled(workload, workload.ours)
         result.add_row(

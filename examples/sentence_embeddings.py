@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from jax import Array
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 import jaxops
 
@@ -26,13 +26,12 @@ SENTENCES = (
 
 class Embedder:
     def __init__(self) -> None:
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        self.tokenizer.enable_padding()  # to the longest sentence of each batch
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
         self.encoder = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
     def __call__(self, sentences: Sequence[str]) -> Array:
         """One unit vector per sentence."""
-        encoded = self.tokenizer.encode_batch(list(sentences))
+        encoded = self.tokenizer.encode_batch(list(sentences), padding=Padding())  # to the longest
         ids = np.array([sentence.ids for sentence in encoded])
         mask = np.array([sentence.attention_mask for sentence in encoded])
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}

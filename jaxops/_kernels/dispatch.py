@@ -30,11 +30,18 @@ def kernel(function: Function) -> Function:
 
     Under explicit sharding the body is partitioned automatically, and its outputs are
     sharded as `x` is. That spares every gather and reshape a sharding rule of its own.
+
+    A `mask` comes first among the arrays. It arrives as bools, with the rank of `x`.
     """
+    parameters = inspect.signature(function).parameters.values()
+    takes_mask = any(p.name == "mask" for p in parameters)
 
     @functools.wraps(function)
     def partitioned(plan: Any, x: jax.Array, *arrays: Any, **options: Any) -> Any:
         body = functools.partial(function, plan, **options)
+        if takes_mask and arrays[0] is not None:
+            mask = arrays[0].astype(bool)
+            arrays = (mask if mask.ndim == x.ndim else mask[..., None], *arrays[1:])
         sharding = jax.typeof(x).sharding
         mesh = sharding.mesh
         kinds = zip(mesh.axis_names, mesh.axis_types or (), strict=True)
@@ -50,6 +57,5 @@ def kernel(function: Function) -> Function:
             with jax.sharding.use_abstract_mesh(mesh):
                 return automatic(x, *arrays)
 
-    parameters = inspect.signature(function).parameters.values()
     options = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
     return cast(Function, jax.jit(partitioned, static_argnums=0, static_argnames=options))

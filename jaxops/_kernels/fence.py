@@ -25,6 +25,7 @@ def fence_tangent(x: Array) -> Array:
 fence_tangent.defjvp(lambda primals, tangents: (primals[0], fence(tangents[0])))
 
 
+@jax.jit  # traced once per shape
 def _store(x: Array) -> Array:
     return lax.platform_dependent(x, cpu=_idle_loop, default=lax.optimization_barrier)
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxops._kernels.fence import fence
 from jaxops._kernels.indexing import along, as_index, pad_axis, positions, take
-from jaxops._kernels.taps import Term, read
+from jaxops._kernels.taps import Term, each_tap, read
 from jaxops._plan.sizes import ceil_div, known, resized
 from jaxops._plan.stages import VECTOR_WIDTH, Slide, Stage
 
@@ -36,6 +36,12 @@ def spread(
         return lax.full_like(outputs[0], 0, shape=shape)
     if _spreads_by_phase(stage):
         return _spread_by_phase(stage, term, outputs, inputs, shape)
+    if len(stage) == 1 and stage[0].stride == 1:  # the same taps, mirrored; less to compile
+        (s,) = stage
+        back = s._replace(
+            length=s.outputs, outputs=s.length, start=-s.start, taps=tuple(-tap for tap in s.taps)
+        )
+        return _total(list(each_tap((back,), term, outputs, inputs, 0)))
     covers = _covers(stage, outputs, shape)
     return _total([_where(live, term(number, *seen, *inputs)) for number, live, seen in covers])
 

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxops._kernels.algebra import Op
 from jaxops._plan import arguments
-from jaxops._plan.axes import mask_shape
+from jaxops._plan.axes import check_mask
 from jaxops._plan.errors import BadType, BadValue, show
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import MAX_SIZE, check_indices_fit
@@ -40,7 +40,6 @@ def ordered(value: Any) -> Array:
 
 
 def mask(value: Any, plan: WindowPlan | ReducePlan) -> Array | None:
-    """A bool mask of the input's rank."""
     if value is None:
         return None
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
@@ -48,9 +47,8 @@ def mask(value: Any, plan: WindowPlan | ReducePlan) -> Array | None:
     keep = array("mask", value)
     if keep.dtype.kind not in "biu":
         raise BadType(f"mask has dtype {keep.dtype}; pass bools or integers, such as mask != 0")
-    shape = mask_shape(keep.shape, plan.shape, plan.axes)
-    keep = keep if keep.dtype.kind == "b" else keep != 0
-    return keep if keep.shape == shape else jnp.expand_dims(keep, -1)
+    check_mask(keep.shape, plan.shape, plan.axes)
+    return keep
 
 
 def indices(value: Any, values: Array) -> Array:

@@ -81,13 +81,12 @@ def per_axis(name: str, value: Any, axes: tuple[int, ...], shape: Shape) -> tupl
     return value
 
 
-def mask_shape(mask: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:
-    """The shape, of the input's rank, in which a mask broadcasts against the input."""
+def check_mask(mask: Shape, shape: Shape, axes: tuple[int, ...]) -> None:
     if len(mask) == len(shape) and all(m in (1, n) for m, n in zip(mask, shape, strict=True)):
-        return mask
+        return
     last_is_kept = len(shape) - 1 not in axes
     if last_is_kept and mask == shape[:-1]:
-        return (*mask, 1)
+        return
     short = f", or shape {shape[:-1]}" if last_is_kept and shape else ""
     raise BadValue(
         f"mask of shape {mask} does not fit input shape {shape}; give it rank {len(shape)}, "

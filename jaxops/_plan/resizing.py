@@ -1,5 +1,6 @@
 """The ops that are told their output size: adaptive pooling and unpooling."""
 
+import functools
 from typing import Any, NamedTuple
 
 from jaxops._plan import arguments
@@ -38,6 +39,7 @@ class AdaptiveOptions(NamedTuple):
     output_size: int | tuple[int | None, ...] | None
     axes: ParsedInts | None
 
+    @functools.lru_cache(maxsize=4096)  # noqa: B019 (the options are plain values)
     def plan(self, shape: Shape) -> ResizePlan:
         axes = choose_axes(shape, self.axes, "output_size", self.output_size)
         sizes = per_axis("output_size", self.output_size, axes, shape)

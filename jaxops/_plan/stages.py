@@ -8,13 +8,16 @@ Axes go last to first and blocks left to right. Then the first winner of each st
 winner of the whole window in row-major order.
 """
 
+import functools
 import math
 from typing import NamedTuple, TypeAlias
 
 from jaxops._plan.sizes import Shape, Size, ceil_div, known, known_product
 from jaxops._plan.windows import Window, WindowPlan
 
-# One more pass over memory costs about as much as this many taps along one axis.
+# A pass is modelled to cost PASS_COST plus the square of its taps, because loops with many
+# taps vectorise badly. Past MAX_AXIS_TAPS, two passes are cheaper than one.
+PASS_COST = 30
 MAX_AXIS_TAPS = 7
 # A 3x3 window is one stage, so that its backward pass needs one byte per output.
 MAX_STAGE_TAPS = 9
@@ -83,7 +86,7 @@ def _chain(window: Window, innermost: bool, overlap: bool) -> Chain:
     if window.size <= MAX_AXIS_TAPS:
         return (Step(direct(range(window.size))),)
 
-    radix = _radix(window.size)
+    _, radix = _cheapest_cut(window.size, overlap)
     block = ceil_div(window.size, radix) if overlap else window.size // radix
     firsts = sorted({min(i * block, window.size - block) for i in range(radix)})
     offsets = [first * window.dilation for first in firsts]
@@ -102,8 +105,14 @@ def _chain(window: Window, innermost: bool, overlap: bool) -> Chain:
     return (*_chain(blocks, innermost, overlap), last)
 
 
-def _radix(size: int) -> int:
-    """How many blocks to cut a window into: fewest passes, evenly loaded, nothing left over."""
-    passes = next(n for n in range(1, size) if MAX_AXIS_TAPS**n >= size)
-    even = next(radix for radix in range(2, size) if radix**passes >= size)
-    return next((radix for radix in range(even, MAX_AXIS_TAPS + 1) if size % radix == 0), even)
+@functools.lru_cache(maxsize=4096)
+def _cheapest_cut(size: int, overlap: bool) -> tuple[int, int]:
+    """The least cost of a window, and the number of blocks to cut it into for that."""
+    if size <= MAX_AXIS_TAPS:
+        return size**2, size
+
+    def cost(radix: int) -> int:
+        block, left_over = (ceil_div(size, radix), 0) if overlap else divmod(size, radix)
+        return _cheapest_cut(block, overlap)[0] + PASS_COST + (radix + left_over) ** 2
+
+    return min((cost(radix), radix) for radix in range(2, MAX_AXIS_TAPS + 1))
