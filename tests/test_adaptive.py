@@ -31,6 +31,17 @@ def test_values_and_gradients(op, seed):
     )
 
 
+@pytest.mark.parametrize(("length", "count"), [(101, 2), (3, 100)])
+@pytest.mark.parametrize("op", ["avg", "max"])
+def test_wide_bins(op, length, count):
+    rng = generate.generator("wide", op)
+    x, bins = generate.data(rng, (2, length, 3)), reference.bins((2, length, 3), [count], [1])
+    function = functools.partial(getattr(jaxops, f"adaptive_{op}_pool"), output_size=count)
+    generate.check_values_and_gradient(
+        function, x, lambda g: reference.pool(op, x, bins, cotangent=g), rng
+    )
+
+
 @pytest.mark.parametrize("dtype", generate.DTYPES)
 def test_dtypes_and_indices(dtype):
     rng = generate.generator("adaptive", dtype)

@@ -17,12 +17,12 @@ from jaxops._kernels.algebra import Op, mean_dtype, widened
 from jaxops._kernels.dispatch import kernel
 from jaxops._kernels.fence import fence
 from jaxops._kernels.indexing import along, flat_positions, positions, take, transposed
-from jaxops._kernels.reductions import reduce_terms
+from jaxops._kernels.reductions import reduce_axes
 from jaxops._plan.resizing import ResizePlan
-from jaxops._plan.sizes import MAX_SIZE
+from jaxops._plan.sizes import MAX_SIZE, ceil_div
 
-# Bins up to this wide are read in one fused pass. Wider ones are gathered, then reduced.
-MAX_UNROLLED_TAPS = 16
+# The most taps that one fused pass reads.
+MAX_TAPS = 16
 
 
 @kernel
@@ -39,13 +39,14 @@ def adaptive_avg_pool(plan: ResizePlan, x: Array) -> Array:
 
 @kernel
 def adaptive_max_pool(plan: ResizePlan, x: Array, *, indexed: bool) -> Array | tuple[Array, Array]:
+    dtype, x = x.dtype, widened(x, x.dtype)
     indices = jnp.broadcast_to(flat_positions(x.shape, plan.axes), x.shape) if indexed else None
     for axis in reversed(_resized_axes(plan)):  # last axis first, for row-major ties
         y = fence(_bin_maxima(axis, plan.output_shape[axis], x))
         if indices is not None:
             indices = jnp.take_along_axis(indices, _winners(axis, x, y), axis, mode="clip")
         x = y
-    return x if indices is None else (x, indices)
+    return x.astype(dtype) if indices is None else (x.astype(dtype), indices)
 
 
 def _resized_axes(plan: ResizePlan) -> list[int]:
@@ -67,26 +68,23 @@ def _fold_bins(
 ) -> Array:
     """Combine `term(position, *inputs there, *outputs)` over each of `count` bins."""
     shape = inputs[0].shape
-    edges = _bins(shape[axis], count)
-    width = int(np.max(edges[1] - edges[0]))
-    starts, stops = (along(edge, axis, len(shape)) for edge in edges)
-
-    def if_inside(value: Array, at: Array, stops: Array, *rest: Array) -> Array:
-        return op.masked(term(at, value, *rest), at < stops)
-
-    if width <= MAX_UNROLLED_TAPS:
-        taps = []
-        for at in (starts + tap for tap in range(width)):
-            first, *rest = (take(x, at.ravel(), axis) for x in inputs)
-            taps.append(if_inside(first, at, stops, *rest, *outputs))
-        return functools.reduce(op.combine, taps)
-
-    stops, *outputs = (jnp.expand_dims(y, axis + 1) for y in (stops, *outputs))
-    at = jnp.expand_dims(starts, axis + 1) + along(positions(width), axis + 1, len(shape) + 1)
-    first, *rest = (jnp.take(x, at.reshape(count, width), axis, mode="clip") for x in inputs)
-    return reduce_terms(op, (axis + 1,), if_inside, first, at, stops, *rest, *outputs).squeeze(
-        axis + 1
-    )
+    starts, stops = _bins(shape[axis], count)
+    width = int(np.max(stops - starts))
+    # A wide bin is dealt out to lanes, each of few taps, which a reduction then joins.
+    lanes = ceil_div(width, MAX_TAPS)
+    starts = (starts[:, None] + np.arange(lanes, dtype=np.int32)).ravel()
+    stops = np.repeat(stops, lanes)
+    if lanes > 1:
+        outputs = [jnp.repeat(y, lanes, axis) for y in outputs]
+    taps = []
+    for at in (starts + tap for tap in range(0, width, lanes)):
+        value = term(along(at, axis, len(shape)), *(take(x, at, axis) for x in inputs), *outputs)
+        taps.append(op.masked(value, along(at < stops, axis, len(shape))))
+    folded = functools.reduce(op.combine, taps)
+    if lanes == 1:
+        return folded
+    folded = fence(folded).reshape(*shape[:axis], count, lanes, *shape[axis + 1 :])
+    return reduce_axes(op, (axis + 1,), folded).squeeze(axis + 1)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

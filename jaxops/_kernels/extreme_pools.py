@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels import taps
-from jaxops._kernels.algebra import Op
+from jaxops._kernels.algebra import Op, widened
 from jaxops._kernels.dispatch import kernel
 from jaxops._kernels.fence import fence
 from jaxops._kernels.indexing import flat_positions, transposed
@@ -30,11 +30,15 @@ NO_WINNER = np.uint8(255)
 def extreme_pool(
     plan: WindowPlan, x: Array, mask: Array | None, empty: Array | None, *, op: Op, indexed: bool
 ) -> Array | tuple[Array, Array]:
-    x = op.masked(x, mask)
+    dtype, x = x.dtype, op.masked(x, mask)
+    if any(window.stride < window.extent for window in plan.windows):
+        # Overlapping windows add up gradients, and on CPU do not vectorise in half precision.
+        x = widened(x, dtype)
     if indexed:
         values, indices = _with_indices(op, plan, x, mask)
     else:
         values = window_extremes(op, plan, x, mask)
+    values = values.astype(dtype)
     if empty is not None:
         values = jnp.where(_occupied(plan, mask), values, empty)
     return (values, indices) if indexed else values

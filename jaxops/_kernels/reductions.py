@@ -60,7 +60,7 @@ def mean(axes: Axes, x: Array, mask: Array | None) -> Array:
 def _counts(axes: Axes, shape: Shape, mask: Array | None, dtype: Any) -> Array:
     mask = jnp.ones((1,) * len(shape), bool) if mask is None else mask
     repeats = [jnp.asarray(shape[axis], dtype) for axis in axes if mask.shape[axis] == 1]
-    return math.prod(repeats, start=_reduce(Op.SUM, axes, mask.astype(dtype)))
+    return math.prod(repeats, start=reduce_axes(Op.SUM, axes, mask.astype(dtype)))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -76,7 +76,10 @@ def _(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def extremes(op: Op, axes: Axes, x: Array, mask: Array | None) -> Array:
-    return reduce_terms(op, axes, op.masked, x, mask)
+    def term(x: Array, mask: Array | None) -> Array:
+        return widened(op.masked(x, mask), x.dtype)  # half precision does not vectorise on CPU
+
+    return reduce_terms(op, axes, term, x, mask).astype(x.dtype)
 
 
 @extremes.defjvp
@@ -97,7 +100,7 @@ def _masked_sum(axes: Axes, dx: Array, make_mask: Callable[[Any], Any], residual
     """Sum a tangent under a mask that the backward pass remakes from the smaller `residual`."""
 
     def total(dx: Array, residual: Any) -> Array:
-        return _reduce(Op.SUM, axes, Op.SUM.masked(dx, make_mask(residual)))
+        return reduce_axes(Op.SUM, axes, Op.SUM.masked(dx, make_mask(residual)))
 
     return jax.checkpoint(total, prevent_cse=False)(dx, residual)
 
@@ -115,7 +118,7 @@ def reduce_terms(op: Op, axes: Axes, term: Callable[..., Array], x: Array, *othe
     """Reduce the elementwise `term(x, *others)`, where `others` broadcast against `x`."""
 
     def plain(*arrays: Any) -> Array:
-        return _reduce(op, axes, term(*arrays))
+        return reduce_axes(op, axes, term(*arrays))
 
     axis = _slab_axis(x.shape, axes)
     if axis is None:
@@ -134,9 +137,9 @@ def reduce_terms(op: Op, axes: Axes, term: Callable[..., Array], x: Array, *othe
 
         starts = range(0, length - width + 1, width)
         slabs = [slab(start, start + width) for start in starts]
-        result = _reduce(op, axes, fence(functools.reduce(op.combine, slabs)))
+        result = reduce_axes(op, axes, fence(functools.reduce(op.combine, slabs)))
         if length % width:
-            result = op.combine(result, _reduce(op, axes, slab(starts[-1] + width, length)))
+            result = op.combine(result, reduce_axes(op, axes, slab(starts[-1] + width, length)))
         return result
 
     return by_platform(tuned, plain, x, *others)
@@ -152,7 +155,7 @@ def _slab_axis(shape: Shape, axes: Sequence[int]) -> int | None:
     return None
 
 
-def _reduce(op: Op, axes: Axes, x: Array) -> Array:
+def reduce_axes(op: Op, axes: Axes, x: Array) -> Array:
     reduced = lax.reduce(x, op.identity(x.dtype), op.combine, axes)
     if op.may_drop_nan(x.dtype):  # a reducer of our own could not run across devices
         reduced = jnp.where(jnp.isnan(x).any(axes), math.nan, reduced)
