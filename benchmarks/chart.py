@@ -20,7 +20,7 @@ def draw(races: Mapping[str, Sequence[Row]], path: str) -> None:
         ):
             speedups = np.array([row.speedup(*peers) for row in rows])
             panel.barh(at + shift, speedups - 1, 0.4, left=1, label=label)
-        ticks = [0.5, 1, 2, 5, 10, 20, 50, 100, 200]
+        ticks = [0.3, 1, 3, 10, 30, 100]
         panel.set(title=title, xscale="log", xlabel="speed-up of jaxops")
         panel.set_xticks(ticks, [f"{tick}x" for tick in ticks])
         panel.set_yticks(at, [row.name for row in rows])

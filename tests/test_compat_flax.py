@@ -59,11 +59,13 @@ def test_negative_padding_crops():
 def test_where_flax_is_wrong():
     assert drop_in.avg_pool(jnp.ones((1, 32, 32, 1), jnp.bfloat16), (32, 32)) == 1
     assert drop_in.avg_pool(jnp.array([[200], [250]], jnp.uint8), (2,)) == 225
-    assert drop_in.max_pool(jnp.array([[-100], [-120]], jnp.int8), (2,)) == -100
-    x = jnp.arange(24.0).reshape(2, 3, 4, 1)
-    options = {"padding": "SAME", "count_include_pad": False}
+    x, options = jnp.arange(24.0).reshape(2, 3, 4, 1), {"padding": [(1, 1)]}
     expected = pooling.avg_pool(x.reshape(6, 4, 1), (3,), **options).reshape(x.shape)
     assert_close(drop_in.avg_pool(x, (3,), **options), expected)
+    gradient = jax.grad(lambda x: drop_in.max_pool(x, (3,)).sum())(jnp.array([[1], [jnp.nan], [0]]))
+    assert gradient.ravel().tolist() == [0, 1, 0]
+    only_padding = drop_in.avg_pool(jnp.ones((1, 1)), (1,), None, [(1, 0)], count_include_pad=False)
+    assert only_padding.ravel().tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def _with_indices(op: Op, plan: WindowPlan, x: Array, mask: Array | None) -> tup
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _pick(op: Op, stage: Stage, x: Array, real: Array | None) -> Array:
-    return fence(taps.fold(op, stage, x))
+    return fence(taps.fold(op, stage, widened(x, x.dtype)).astype(x.dtype))
 
 
 @_pick.defjvp

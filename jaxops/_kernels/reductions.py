@@ -124,7 +124,10 @@ def reduce_terms(op: Op, axes: Axes, term: Callable[..., Array], x: Array, *othe
     if axis is None:
         return plain(x, *others)
     length = x.shape[axis]
-    width = max(length // SLABS, 1)
+    # XLA fuses a product along the last axis with its slabs, down to a single vector. It hands
+    # other reductions to a library, which would store each slab.
+    fused = op is Op.PROD and axis == x.ndim - 1
+    width = max(length // (4 * SLABS), VECTOR_WIDTH) if fused else max(length // SLABS, 1)
 
     def tuned(*arrays: Any) -> Array:
         # On CPU an elementwise loop is faster than a reduction, and takes `term` in without
@@ -137,7 +140,8 @@ def reduce_terms(op: Op, axes: Axes, term: Callable[..., Array], x: Array, *othe
 
         starts = range(0, length - width + 1, width)
         slabs = [slab(start, start + width) for start in starts]
-        result = reduce_axes(op, axes, fence(functools.reduce(op.combine, slabs)))
+        folded = functools.reduce(op.combine, slabs)
+        result = reduce_axes(op, axes, folded if fused else fence(folded))
         if length % width:
             result = op.combine(result, reduce_axes(op, axes, slab(starts[-1] + width, length)))
         return result

@@ -1,8 +1,7 @@
 """Flax's pooling functions, with its signatures and defaults. Change the import, and no more.
 
-Where Flax is wrong, these are right: half-precision and integer averages, integer extremes,
-`count_include_pad=False` with several batch axes or an empty window, and the gradient at NaN.
-A window larger than its padded input is an error, where Flax returns an empty array.
+Where Flax is wrong, these are right: half-precision and integer averages, explicit padding with
+several batch axes, and the gradient at NaN. The porting page of the manual lists each difference.
 """
 
 from collections.abc import Callable, Sequence
