@@ -27,13 +27,9 @@ def value_and_gate(x: Array) -> Array:
 
 
 def main() -> None:
-    train_x, test_x, train_y, test_y = load_gunpoint(return_X_y=True)
-    train_x, test_x, train_y, test_y = (
-        train_x[..., None],
-        test_x[..., None],
-        train_y - 1,
-        test_y - 1,
-    )
+    data: Any = load_gunpoint()
+    train_x, test_x = data.data_train[..., None], data.data_test[..., None]
+    train_y, test_y = data.target_train - 1, data.target_test - 1
     model = nn.Sequential(
         [
             nn.Conv(FEATURES, (9,), padding="VALID"),

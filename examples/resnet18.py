@@ -94,7 +94,7 @@ def load_photograph(path: Path | None = None) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Classify a photograph with ResNet-18.")
     parser.add_argument("photograph", nargs="?", type=Path)
-    image = load_photograph(parser.parse_args().photograph)
+    image = jnp.asarray(load_photograph(parser.parse_args().photograph))
     classes = json.loads(Path(hf_hub_download(CLASS_NAMES, "config.json")).read_text())["id2label"]
     probabilities = nnx.softmax(nnx.jit(ResNet18.__call__)(load_model(download_weights()), image))
     for probability, index in zip(*jax.lax.top_k(probabilities[0], 5), strict=True):

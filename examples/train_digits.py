@@ -4,6 +4,7 @@ import numpy as np
 import optax
 from flax import nnx
 from jax import Array
+from jax.typing import ArrayLike
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from tqdm import trange
@@ -40,7 +41,9 @@ def make_model(rngs: nnx.Rngs) -> nnx.Sequential:
 
 
 @nnx.jit
-def train_step(model: nnx.Sequential, optimizer: nnx.Optimizer, x: Array, labels: Array) -> Array:
+def train_step(
+    model: nnx.Sequential, optimizer: nnx.Optimizer, x: ArrayLike, labels: ArrayLike
+) -> Array:
     def loss(model: nnx.Sequential) -> Array:
         return optax.softmax_cross_entropy_with_integer_labels(model(x), labels).mean()
 

@@ -26,6 +26,16 @@ def test_no_overflow_or_underflow(name, p, scale):
     assert_close(gradient, (x / unit) ** (p - 1) * total(np.eye(11)[0]))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "exponents"), [("float32", range(-125, 125)), ("float64", range(-1021, 1021))]
+)
+def test_the_two_norm_is_exact_at_every_scale(dtype, exponents):
+    scales = 2.0 ** np.array(exponents)[:, None]
+    with jax.enable_x64(dtype == "float64"):
+        norms = jaxops.lp_pool((scales * [3, -4]).astype(dtype), 2, axes=1)
+    np.testing.assert_array_equal(norms, 5 * scales)
+
+
 def test_a_small_exponent_does_not_overflow():
     result = jaxops.lp_pool(jnp.full(4, 1e-30), 4, p=0.01)
     np.testing.assert_allclose(result, [1e-30 * 4.0**100], rtol=1e-4)

@@ -111,6 +111,13 @@ def _finite(largest: Array) -> Array:
     return jnp.where(largest < math.inf, largest, 1)
 
 
+def _squaring_factor(largest: Array) -> Array:
+    """A power of two that brings `largest` to where squares fit. Multiplying by it is exact."""
+    eighth = jnp.finfo(largest.dtype).maxexp // 8
+    safe, step = 2.0 ** (3 * eighth), jnp.asarray(2.0 ** (5 * eighth), largest.dtype)
+    return jnp.where(largest > safe, 1 / step, jnp.where(largest < 1 / safe, step, 1))
+
+
 def _rescaled_root(total: Array, p: Array, scale: Array) -> Array:
     half = total ** (0.5 / p)  # for a small p, the whole root alone could overflow
     return scale * half * half
@@ -135,13 +142,17 @@ def _norm_of_pair(a: Array, b: Array, p: Exponent) -> Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _norm_of_taps(stage: Stage, x: Array, p: Exponent) -> Array:
     magnitudes = taps.each_tap(stage, lambda _, x: jnp.abs(x), [x], [], 0)
-    scale = _finite(functools.reduce(lax.max, magnitudes))
+    largest = functools.reduce(lax.max, magnitudes)
 
-    def power(_: int, x: Array, scale: Array) -> Array:
-        return jnp.square(_ratio(x, scale)) if p is None else _relative(x, scale) ** p
+    def total(term: Callable[[Array, Array], Array], scale: Array) -> Array:
+        terms = taps.each_tap(stage, lambda _, *pair: term(*pair), [x], [scale], 0)
+        return functools.reduce(lax.add, terms)
 
-    total = functools.reduce(lax.add, taps.each_tap(stage, power, [x], [scale], 0))
-    return scale * jnp.sqrt(total) if p is None else _rescaled_root(total, p, scale)
+    if p is None:
+        factor = _squaring_factor(largest)
+        return jnp.sqrt(total(lambda x, factor: jnp.square(x * factor), factor)) / factor
+    scale = _finite(largest)
+    return _rescaled_root(total(lambda x, scale: _relative(x, scale) ** p, scale), p, scale)
 
 
 def _norm_of_taps_jvp(stage: Stage, primals: Any, tangents: Any) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, dataclass_transform
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,8 +12,14 @@ from jaxops._plan import arguments
 from jaxops._plan.arguments import ShapeLike
 from jaxops._plan.errors import BadValue, public_method
 
-# Each module system brings its own equality and repr.
-config = dataclasses.dataclass(eq=False, repr=False)
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass_transform(eq_default=False)
+def config(cls: Class) -> Class:
+    """A dataclass that leaves equality and repr to the module system."""
+    dataclasses.dataclass(eq=False, repr=False)(cls)
+    return cls
 
 
 class Layer:
