@@ -102,7 +102,7 @@ def under_each_method(function, *args):
                 results.append(function(*args))
         return results
 
-    with jax.numpy_rank_promotion("raise"):
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         return jax.jit(both)(*args)
 
 

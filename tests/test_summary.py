@@ -170,6 +170,12 @@ def test_a_gate_over_channels_keeps_the_field():
     assert jl.summary(model, (2, 9, 4)).layers[-1].receptive_field == ((1,), (3,), (3,), (1,))
 
 
+def test_fields_over_tokens():
+    model = nn.Sequential([nn.Embed(10, 4), nn.Conv(4, (3,)), jl.MaxPool(2)])
+    field = jl.summary(model, (2, 9), dtype="int32").layers[-1].receptive_field
+    assert field == ((1,), (4,), (2,), (0.5,))
+
+
 def test_channels_first_fields():
     model = nnx.Sequential(dl4j.ZeroPaddingLayer(1), jn.MaxPool(3, strides=2, axes=(2, 3)))
     assert jn.summary(model, (1, 3, 8, 8)).layers[-1].receptive_field == (

@@ -128,6 +128,14 @@ def test_complex_input():
     assert_close(jaxops.lp_pool(x, 2, p=1), [6, 4])
 
 
+@pytest.mark.parametrize(("pool", "expected"), [(jaxops.max_pool, 4), (jaxops.avg_pool, 2)])
+def test_a_window_far_beyond_the_input_needs_no_memory(pool, expected):
+    wide = jax.jit(lambda x: pool(x, 10**9, strides=1, padding="same"))
+    compiled = wide.lower(jnp.arange(5.0)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1000
+    assert compiled(jnp.arange(5.0)).tolist() == [expected] * 5
+
+
 def test_a_moving_sum_forgets_what_left_its_window():
     x = np.ones(3000, np.float32)
     x[0] = 1e30

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.algebra import Op
@@ -104,7 +105,9 @@ def read(
             inputs = [take(x, at, axis) for x in inputs]
     value = term(*inputs, *outputs)
     if inside:
-        value = jnp.where(functools.reduce(lax.bitwise_and, inside), value, fill)
+        value = jnp.where(
+            functools.reduce(lax.bitwise_and, inside), value, np.array(fill, value.dtype)
+        )
     for border in borders:
         value = pad_axis(value, fill, *border)
     return value

@@ -58,7 +58,7 @@ def schedule(plan: WindowPlan, *, overlap: bool) -> tuple[Chain, ...]:
     for window in reversed(plan.windows):
         if window.size == window.stride == 1 and window.lo == window.hi == 0:
             continue
-        chain = _chain(window, is_innermost(plan.shape, window.axis), overlap)
+        chain = _chain(_trimmed(window), is_innermost(plan.shape, window.axis), overlap)
         if chains and len(chain) == len(chains[-1]) == 1:
             merged = chain[0].stage + chains[-1][0].stage
             if math.prod(len(slide.taps) for slide in merged) <= MAX_STAGE_TAPS:
@@ -75,6 +75,17 @@ def has_empty_blocks(plan: WindowPlan) -> bool:
         and not (known(window.length) and window.length >= window.dilation)
         for window in plan.windows
     )
+
+
+def _trimmed(window: Window) -> Window:
+    """A long window without the outer taps that fall on padding for every output."""
+    if window.size <= MAX_AXIS_TAPS or not known(window.length):
+        return window
+    first = max(0, ceil_div(window.lo - (window.outputs - 1) * window.stride, window.dilation))
+    stop = min(window.size, ceil_div(window.lo + window.length, window.dilation))
+    if first >= stop:
+        return window
+    return window._replace(size=stop - first, lo=window.lo - first * window.dilation)
 
 
 def _chain(window: Window, innermost: bool, overlap: bool) -> Chain:

@@ -142,6 +142,9 @@ def _rule(equation: Any, position: int) -> Callable[[Reach, int], Reach | None] 
         return moving([axis + (axis >= p["axis"]) for axis in range(len(shape))])
     if name == "dot_general":
         return moving(_dot_axes(equation, position))
+    if name == "gather" and position == 1:  # a look-up, such as an embedding, by the input
+        kept = [a for a in range(len(result)) if a not in p["dimension_numbers"].offset_dims]
+        return moving([*kept, None])
     if position > 0:
         return None
     if name in REDUCTIONS or name == "squeeze":

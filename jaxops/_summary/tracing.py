@@ -178,8 +178,10 @@ def _spatial_axes(rank: int, trail: Sequence[Reaches]) -> tuple[int, ...]:
 
 def _field(reaches: Reaches, axes: tuple[int, ...], shape: Sequence[int]) -> ReceptiveField | None:
     figures: list[tuple[int, int | None, float | None]] = []
+    if not any(reaches):
+        return None
     for axis in axes:
-        reach = reaches[axis] if reaches else None
+        reach = reaches[axis]
         if reach is None:
             return None
         if reach.axis is None:
