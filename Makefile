@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# On a GPU, leave memory for other test workers and for PyTorch.
+export XLA_PYTHON_CLIENT_PREALLOCATE = false
 
 .PHONY: demo test test-peers test-models test-notebooks test-install lint benchmark notebooks docs
 

@@ -98,6 +98,13 @@ def test_vmap_over_masks_and_exponents(name, argument):
     assert_all_close(jax.jit(jax.vmap(with_value))(values), expected)
 
 
+@pytest.mark.parametrize("name", [n for n in NAMES if n not in ("prod_pool", "max_unpool")])
+def test_gradients_do_not_scatter(name):
+    """On a GPU, a scatter adds in an order that changes from run to run."""
+    traced = jax.jit(with_gradient(catalogue.op(name))).trace(sample())
+    assert "stablehlo.scatter" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
 def exported(function, shape):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), "float32")
     return jax.export.export(jax.jit(function), platforms=("cpu", "cuda", "tpu"))(spec)

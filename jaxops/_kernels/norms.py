@@ -1,6 +1,6 @@
 """Lp and generalised-mean pooling.
 
-Elements are divided by the largest before they are raised to a power, so nothing overflows or
+Elements are scaled to the largest before they are raised to a power, so nothing overflows or
 vanishes on the way to a result that fits.
 """
 

@@ -17,7 +17,7 @@ from jaxops._kernels.algebra import Op, mean_dtype, sum_dtype, widened
 from jaxops._kernels.dispatch import by_platform, kernel
 from jaxops._kernels.fence import fence
 from jaxops._kernels.indexing import flat_positions
-from jaxops._plan.errors import public
+from jaxops._plan.errors import name_errors
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import MAX_SIZE, Shape, check_indices_fit, known, known_product, resized
 from jaxops._plan.stages import VECTOR_WIDTH
@@ -85,15 +85,10 @@ def extremes(op: Op, axes: Axes, x: Array, mask: Array | None) -> Array:
 @extremes.defjvp
 def _(op: Op, axes: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:
     x, mask = primals
-    _max_or_min_gradient(x.shape, axes)
+    name_errors(check_indices_fit, lambda *_: f"reduce_{op.value}")("the gradient", x.shape, axes)
     y = extremes(op, axes, x, mask)
     winners = _first_winners(axes, x, y, mask)
     return y, _masked_sum(axes, tangents[0], lambda w: w == flat_positions(x.shape, axes), winners)
-
-
-@public
-def _max_or_min_gradient(shape: Shape, axes: Axes) -> None:
-    check_indices_fit("finding the winner", shape, axes)
 
 
 def _masked_sum(axes: Axes, dx: Array, make_mask: Callable[[Any], Any], residual: Any) -> Array:

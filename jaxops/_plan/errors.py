@@ -21,7 +21,7 @@ def show(name: str, value: object) -> str:
     return f"{name}={reprlib.repr(value)}"
 
 
-def _name_errors(function: Function, name: Callable[..., str]) -> Function:
+def name_errors(function: Function, name: Callable[..., str]) -> Function:
     @functools.wraps(function)
     def named(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -36,9 +36,9 @@ def _name_errors(function: Function, name: Callable[..., str]) -> Function:
 
 def public(function: Function) -> Function:
     """Put the function's name in front of its errors."""
-    return _name_errors(function, lambda *_: function.__name__)
+    return name_errors(function, lambda *_: function.__name__)
 
 
 def public_method(method: Function) -> Function:
     """Put the name of the method's class in front of its errors."""
-    return _name_errors(method, lambda self, *_: type(self).__name__)
+    return name_errors(method, lambda self, *_: type(self).__name__)
