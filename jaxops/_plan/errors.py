@@ -21,7 +21,9 @@ def show(name: str, value: object) -> str:
     return f"{name}={reprlib.repr(value)}"
 
 
-def name_errors(function: Function, name: Callable[..., str]) -> Function:
+def name_errors(
+    function: Function, name: Callable[..., str], type_error: type[Exception] = TypeError
+) -> Function:
     @functools.wraps(function)
     def named(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -29,7 +31,7 @@ def name_errors(function: Function, name: Callable[..., str]) -> Function:
         except BadValue as error:
             raise ValueError(f"{name(*args)}: {error}") from None
         except BadType as error:
-            raise TypeError(f"{name(*args)}: {error}") from None
+            raise type_error(f"{name(*args)}: {error}") from None
 
     return cast(Function, named)
 

@@ -1,9 +1,8 @@
 """What the BigDL and DL4J classes share."""
 
-import functools
-from typing import Any, cast
+from typing import Any
 
-from jaxops._plan.errors import BadType, BadValue, Function
+from jaxops._plan.errors import Function, name_errors
 
 
 class Config:
@@ -17,12 +16,7 @@ class Config:
 def refusing(method: Function) -> Function:
     """Raise every refusal as a `ValueError`, as upstream has one kind, and name the class."""
 
-    @functools.wraps(method)
-    def named(self: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(self, *args, **kwargs)
-        except (BadType, BadValue) as error:
-            owner = self if isinstance(self, type) else type(self)
-            raise ValueError(f"{owner.__name__}: {error}") from None
+    def owner(self: Any, *_: Any) -> str:
+        return (self if isinstance(self, type) else type(self)).__name__
 
-    return cast(Function, named)
+    return name_errors(method, owner, type_error=ValueError)
