@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxops._kernels.algebra import Op, mean_dtype, widened
 from jaxops._kernels.dispatch import kernel
-from jaxops._kernels.fence import fence
+from jaxops._kernels.fence import fence, read_once
 from jaxops._kernels.indexing import along, flat_positions, positions, take, transposed
 from jaxops._kernels.reductions import reduce_axes
 from jaxops._plan.resizing import ResizePlan
@@ -39,7 +39,7 @@ def adaptive_avg_pool(plan: ResizePlan, x: Array) -> Array:
 
 @kernel
 def adaptive_max_pool(plan: ResizePlan, x: Array, *, indexed: bool) -> Array | tuple[Array, Array]:
-    dtype, x = x.dtype, widened(x, x.dtype)
+    dtype, x = x.dtype, widened(read_once(x), x.dtype)
     indices = jnp.broadcast_to(flat_positions(x.shape, plan.axes), x.shape) if indexed else None
     for axis in reversed(_resized_axes(plan)):  # last axis first, for row-major ties
         y = fence(_bin_maxima(axis, plan.output_shape[axis], x))

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxops._kernels import taps
 from jaxops._kernels.algebra import Op, widened
 from jaxops._kernels.dispatch import kernel
-from jaxops._kernels.fence import fence
+from jaxops._kernels.fence import fence, read_once
 from jaxops._kernels.indexing import flat_positions, transposed
 from jaxops._kernels.spreading import spread
 from jaxops._kernels.windows import along_windows, pool_with_staged_derivative, tap_counts
@@ -48,6 +48,7 @@ def window_extremes(op: Op, plan: WindowPlan, x: Array, mask: Array | None) -> A
     """The extreme of each window of `x`, whose masked elements hold the identity."""
 
     def staged(x: Array, mask: Array | None) -> Array:
+        x = read_once(x)
         for stage, real in _stages(plan, mask):
             x = _pick(op, stage, x, real)
         return x
@@ -76,7 +77,7 @@ def _with_indices(op: Op, plan: WindowPlan, x: Array, mask: Array | None) -> tup
     def index_if_won(tap: int, index: Array, winner: Array) -> Array:
         return jnp.where(winner == tap, index, -1)
 
-    indices = flat_positions(x.shape, plan.axes)
+    x, indices = read_once(x), flat_positions(x.shape, plan.axes)
     indices = jnp.broadcast_to(indices if mask is None else jnp.where(mask, indices, -1), x.shape)
     for stage, real in _stages(plan, mask):
         y = _pick(op, stage, x, real)

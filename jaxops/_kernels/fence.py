@@ -16,6 +16,14 @@ def fence(x: Array) -> Array:
     return lax.custom_linear_solve(lambda y: y, x, lambda _, y: _store(y), symmetric=True)
 
 
+def read_once(x: Array) -> Array:
+    """Return `x`, stored, for a kernel that compares two reads of it.
+
+    XLA may compute an unstored value once for each reader, and round it differently each time.
+    """
+    return fence(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+
+
 @jax.custom_jvp
 def fence_tangent(x: Array) -> Array:
     """Return `x`, with only its tangent and cotangent fenced."""

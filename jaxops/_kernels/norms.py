@@ -18,7 +18,7 @@ from jaxops._kernels import taps
 from jaxops._kernels.algebra import Op, mean_dtype, widened
 from jaxops._kernels.dispatch import kernel
 from jaxops._kernels.extreme_pools import window_extremes
-from jaxops._kernels.fence import fence
+from jaxops._kernels.fence import fence, read_once
 from jaxops._kernels.indexing import transposed
 from jaxops._kernels.reductions import Axes, extremes, mean
 from jaxops._kernels.spreading import spread
@@ -38,7 +38,7 @@ def lp_pool(
     plan: WindowPlan, x: Array, mask: Array | None, p: Any, *, special: float | None
 ) -> Array:
     dtype = mean_dtype(x.dtype)
-    x = Op.SUM.masked(widened(x, dtype), mask)
+    x = Op.SUM.masked(widened(read_once(x), dtype), mask)
     if jnp.iscomplexobj(x):
         x, dtype = jnp.abs(x), jnp.finfo(dtype).dtype
 
@@ -67,7 +67,7 @@ def lp_pool(
 @kernel
 def gem_pool(plan: ReducePlan, x: Array, mask: Array | None, p: Any, eps: Any) -> Array:
     dtype = mean_dtype(x.dtype)
-    x = widened(x, dtype)
+    x = widened(read_once(x), dtype)
     eps = jnp.asarray(eps, x.dtype)
     x = Op.SUM.masked(jnp.where(x < eps, eps, x), mask)
     largest = extremes(Op.MAX, plan.axes, x, mask)

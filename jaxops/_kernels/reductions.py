@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxops._kernels.algebra import Op, mean_dtype, sum_dtype, widened
 from jaxops._kernels.dispatch import by_platform, kernel
-from jaxops._kernels.fence import fence
+from jaxops._kernels.fence import fence, read_once
 from jaxops._kernels.indexing import flat_positions
 from jaxops._plan.errors import name_errors
 from jaxops._plan.reductions import ReducePlan
@@ -44,6 +44,7 @@ def reduce_mean(plan: ReducePlan, x: Array, mask: Array | None) -> Array:
 def reduce_extreme(
     plan: ReducePlan, x: Array, mask: Array | None, empty: Array | None, *, op: Op, indexed: bool
 ) -> Array | tuple[Array, Array]:
+    x = read_once(x)
     values = extremes(op, plan.axes, x, mask)
     indices = _first_winners(plan.axes, x, values, mask) if indexed else None
     if empty is not None:
