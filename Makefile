@@ -2,22 +2,34 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -q -n auto
+# The TPU and GPU compilers have an environment of their own, which needs Python 3.12.
+ACCELERATORS = VENV=.venv-accelerators PYTHON=python3.12
 # On a GPU, leave memory for other test workers and for PyTorch.
 export XLA_PYTHON_CLIENT_PREALLOCATE = false
+# Without this, libtpu asks a cloud metadata server what machine it is on.
+export TPU_SKIP_MDS_QUERY = 1
 
-.PHONY: demo test test-peers test-models test-notebooks test-install lint benchmark notebooks docs
+.PHONY: demo test test-sweeps test-coming-defaults test-peers test-models test-notebooks
+.PHONY: test-install test-accelerators lint benchmark benchmark-accelerators notebooks docs
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/train_digits.py
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -q -n auto
+	$(PYTEST)
 
-test-peers: $(VENV)/has-test $(VENV)/has-benchmarks
-	$(BIN)/pytest -q -n auto tests/peers/*.py
+test-sweeps: $(VENV)/has-test
+	$(PYTEST) tests/sweeps
+
+test-coming-defaults: $(VENV)/has-test
+	JAX_REMAT3=1 JAX_CUSTOM_JVP3=1 $(PYTEST) tests/sweeps/test_transformations.py $(ARGS)
+
+test-peers: $(VENV)/has-test $(VENV)/has-porting
+	$(PYTEST) tests/peers
 
 test-models: $(VENV)/has-test $(VENV)/has-peers $(VENV)/has-models
-	$(BIN)/pytest -q tests/models/*.py
+	$(BIN)/pytest -q tests/models
 
 test-notebooks: $(VENV)/has-notebooks
 	$(BIN)/jupyter execute notebooks/*.ipynb
@@ -31,6 +43,10 @@ test-install:
 	ls "$$home"/env/lib/*/site-packages/jaxops/py.typed; \
 	cd "$$home"; env/bin/python -m doctest "$(CURDIR)/README.md"
 
+test-accelerators:
+	$(MAKE) $(ACCELERATORS) .venv-accelerators/has-accelerators
+	JAX_PLATFORMS=cpu .venv-accelerators/bin/pytest -q tests/accelerators
+
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -38,6 +54,10 @@ lint: $(VENV)/has-lint
 
 benchmark: $(VENV)/has-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+benchmark-accelerators:
+	$(MAKE) $(ACCELERATORS) .venv-accelerators/has-accelerators
+	.venv-accelerators/bin/python -m benchmarks.accelerators $(ARGS)
 
 notebooks: $(VENV)/has-notebooks
 	$(BIN)/jupyter lab notebooks

@@ -1,23 +1,30 @@
 """Settings for every test, the examples in docstrings and docs included."""
 
+import importlib
+import itertools
+
 import jax
 import jax.numpy as jnp
 import pytest
 
 import jaxops
-import jaxops.linen
-import jaxops.nnx
 
 jax.config.update("jax_num_cpu_devices", 4)
+tests_run = itertools.count(1)
 
 
 @pytest.fixture(autouse=True)
-def _doctest_names(doctest_namespace):
-    doctest_namespace.update(jax=jax, jnp=jnp, jaxops=jaxops)
+def _doctest_names(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        # Only here, so that the functions can be tested on a JAX that is too new for Flax.
+        importlib.import_module("jaxops.linen")
+        importlib.import_module("jaxops.nnx")
+        doctest_namespace.update(jax=jax, jnp=jnp, jaxops=jaxops)
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _free_compiled_programs():
     # Each holds memory maps, of which a process may have only so many.
     yield
-    jax.clear_caches()
+    if next(tests_run) % 40 == 0:
+        jax.clear_caches()

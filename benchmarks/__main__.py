@@ -6,24 +6,28 @@ import jax
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks import costs, networks, ops, summary
+from benchmarks import costs, networks, ops, summary, timing
 from benchmarks.workloads import OTHER_SHAPES, WORKLOADS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "suite", nargs="?", default="ops", choices=["ops", "shapes", "networks", "costs", "summary"]
-    )
+    suites = ["ops", "shapes", "specialists", "networks", "costs", "summary", "workloads"]
+    parser.add_argument("suite", nargs="?", default="ops", choices=suites)
     parser.add_argument(
         "--rows", nargs="+", choices=[w.name for w in WORKLOADS + OTHER_SHAPES], metavar="NAME"
     )
     parser.add_argument("--stock-only", action="store_true", help="need no PyTorch or ONNX Runtime")
     parser.add_argument("--bfloat16", action="store_true", help="race against stock in bfloat16")
     parser.add_argument("--chart", metavar="PNG", help="also draw the race")
+    parser.add_argument(
+        "--page-faults", action="store_true", help="count them in, and need no glibc"
+    )
     options = parser.parse_args()
+    if not options.page_faults:
+        timing.keep_freed_pages()
 
-    console, progress = Console(width=140), Console(stderr=True)
+    console, progress = Console(width=200), Console(stderr=True)
     console.print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     batch_factor = 1 if jax.default_backend() == "cpu" else 16  # enough to outlast a GPU launch
     workloads = OTHER_SHAPES if options.suite == "shapes" else WORKLOADS
@@ -32,7 +36,16 @@ def main() -> None:
     workloads = tuple(workload.batched(batch_factor) for workload in workloads)
 
     if options.suite == "networks":
-        console.print(networks.networks(batch_factor))
+        console.print(networks.sandwiches(batch_factor), networks.networks(batch_factor))
+    elif options.suite == "specialists":
+        from benchmarks import specialists
+
+        console.print(specialists.report())
+    elif options.suite == "workloads":
+        listing = timing.table("Row", "input", "op")
+        for w in WORKLOADS + OTHER_SHAPES:
+            listing.add_row(w.name, str(w.shape), w.describe())
+        console.print(listing)
     elif options.suite == "summary":
         console.print(summary.against_xla())
     elif options.suite == "costs":

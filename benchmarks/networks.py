@@ -13,6 +13,7 @@ from rich.table import Table
 
 from benchmarks.steps import timed_call
 from benchmarks.timing import race, table
+from benchmarks.workloads import WORKLOADS
 from jaxops.compat import flax as drop_in
 
 
@@ -62,4 +63,37 @@ def networks(batch_factor: int) -> Table:
             ours, theirs = race(dict(enumerate(steps))).values()
             name = f"{network.__name__.upper()}, {dtype}"
             result.add_row(name, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}x")
+    return result
+
+
+class Sandwich(nn.Module):
+    op: Callable[[Array], Array]
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = self.op(nn.relu(nn.BatchNorm(use_running_average=False)(x)))
+        return nn.Conv(16, (1, 1))(x)
+
+
+def _sandwich_step(model: nn.Module, training: bool, variables: Any, x: Array) -> Any:
+    def loss(parameters: Any, x: Array) -> Array:
+        y, _ = model.apply(variables | {"params": parameters}, x, mutable="batch_stats")
+        return jnp.square(y).mean()
+
+    return (jax.value_and_grad(loss, (0, 1)) if training else loss)(variables["params"], x)
+
+
+def sandwiches(batch_factor: int) -> Table:
+    """Each op between a BatchNorm with relu and a convolution."""
+    figures = [f"{mode} {unit}" for mode in ("training", "forward") for unit in ("ms", "vs stock")]
+    result = table("Between layers", *figures)
+    names = ("resnet_stem", "vgg", "sppf", "inception", "densenet", "pyramid", "reflect_pad")
+    for w in (w.batched(batch_factor) for w in WORKLOADS if w.name in names):
+        (x,), models = w.inputs(), [Sandwich(op) for op in (w.ours, *w.stock_forms())]
+        variables, cells = models[0].init(jax.random.key(0), x[:1]), []
+        for training in (True, False):
+            steps = [functools.partial(_sandwich_step, model, training) for model in models]
+            ours, *stock = race({step: timed_call(step, variables, x) for step in steps}).values()
+            cells += [f"{ours:.1f}", f"{min(stock) / ours:.2f}x"]
+        result.add_row(w.name, *cells)
     return result

@@ -1,8 +1,9 @@
 """The workloads in PyTorch and ONNX Runtime, each in the layout that suits it."""
 
+import functools
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,16 +11,10 @@ import onnxruntime
 import torch
 from torch.nn import functional
 
+from benchmarks.steps import Entry
 from benchmarks.workloads import Workload
 
 REDUCTIONS = ("masked_mean", "reduce_max", "product")
-
-
-class Entry(NamedTuple):
-    """A timed call, and what turns its result into arrays in the workload's layout."""
-
-    run: Callable[[], Any]
-    to_numpy: Callable[[Any], list[np.ndarray]]
 
 
 def _channels_first(workload: Workload, x: np.ndarray) -> np.ndarray:
@@ -32,13 +27,13 @@ def _restored(workload: Workload, y: np.ndarray) -> np.ndarray:
     return y if workload.op in REDUCTIONS or workload.channels_first else np.moveaxis(y, 1, -1)
 
 
-def _torch_op(w: Workload, x: torch.Tensor, mask: Any, training: bool) -> torch.Tensor:
+def _torch_op(w: Workload, mask: Any, x: torch.Tensor) -> torch.Tensor:
     match w.op:
         case "masked_mean":
             weights = mask[..., None].to(x.dtype)
             return (x * weights).sum(w.size) / weights.sum(w.size)
         case "reduce_max":
-            return x.max(w.size).values if training else x.amax(w.size)
+            return x.max(w.size).values if x.requires_grad else x.amax(w.size)
         case "product":
             return x.prod(w.size)
         case "adaptive":
@@ -46,7 +41,7 @@ def _torch_op(w: Workload, x: torch.Tensor, mask: Any, training: bool) -> torch.
         case "constant" | "reflect":
             return functional.pad(x, (w.size,) * 4, w.op)
     size, stride, padding = (
-        (unit, value) if len(w.shape) == 3 else value
+        (unit, value) if x.ndim > len(w.shape) else value
         for unit, value in ((1, w.size), (1, w.stride), (0, w.padding))
     )
     pool = getattr(functional, f"{w.op.replace('l2', 'lp')}_pool{x.ndim - 2}d")
@@ -56,48 +51,65 @@ def _torch_op(w: Workload, x: torch.Tensor, mask: Any, training: bool) -> torch.
     return pool(x, size, stride, padding, ceil_mode=w.ceil_mode, **divisor)
 
 
+def torch_entry(
+    function: Callable[[torch.Tensor], torch.Tensor],
+    x: np.ndarray,
+    cotangent: np.ndarray | None = None,
+    lay_out: Callable[[torch.Tensor], torch.Tensor] = torch.Tensor.contiguous,
+) -> Entry:
+    """The forward pass, or given a cotangent, a training step."""
+    tensor = lay_out(torch.tensor(x)).requires_grad_(cotangent is not None)
+    g = None if cotangent is None else lay_out(torch.tensor(cotangent))
+
+    def run() -> list[torch.Tensor]:
+        y = function(tensor)
+        results = [y] if g is None else [y, *torch.autograd.grad(y, tensor, g)]
+        if tensor.is_cuda:
+            torch.cuda.synchronize()
+        return results
+
+    return Entry(run, lambda results: [result.detach().cpu().numpy() for result in results])
+
+
 def torch_entries(
     workload: Workload, inputs: list[np.ndarray], cotangent: np.ndarray | None, device: str
 ) -> list[Entry]:
-    """One entry per memory format. One pooled axis is given as two, which is faster."""
-    spatial = workload.op not in REDUCTIONS
-    lifted = spatial and len(workload.shape) == 3
-    formats = [torch.contiguous_format]
+    """One entry per memory format. One pooled axis is also given as two, which can be faster."""
+    rank, spatial = len(workload.shape), workload.op not in REDUCTIONS
+    forms = [(False, torch.contiguous_format)]
+    if spatial and rank == 3:
+        forms.append((True, torch.contiguous_format))
     if spatial and not workload.channels_first:
-        formats.append(torch.channels_last_3d if len(workload.shape) == 5 else torch.channels_last)
+        forms.append((rank == 3, torch.channels_last_3d if rank == 5 else torch.channels_last))
+    mask = torch.tensor(inputs[1], device=device) if inputs[1:] else None
+    x, g = (a if a is None else _channels_first(workload, a) for a in (inputs[0], cotangent))
 
-    def to_numpy(results: list[torch.Tensor]) -> list[np.ndarray]:
-        arrays = [result.detach().cpu().numpy() for result in results]
-        return [_restored(workload, a.squeeze(2) if lifted else a) for a in arrays]
+    def entry(lifted: bool, layout: torch.memory_format) -> Entry:
+        def lay_out(t: torch.Tensor) -> torch.Tensor:
+            return (t.unsqueeze(2) if lifted else t).to(device).contiguous(memory_format=layout)
 
-    def entry(layout: torch.memory_format) -> Entry:
-        def tensor(array: np.ndarray) -> torch.Tensor:
-            t = torch.tensor(_channels_first(workload, array), device=device)
-            return (t.unsqueeze(2) if lifted else t).contiguous(memory_format=layout)
+        run, to_numpy = torch_entry(functools.partial(_torch_op, workload, mask), x, g, lay_out)
+        return Entry(
+            run,
+            lambda ys: [_restored(workload, y.squeeze(2) if lifted else y) for y in to_numpy(ys)],
+        )
 
-        x = tensor(inputs[0]).requires_grad_(cotangent is not None)
-        mask = torch.tensor(inputs[1], device=device) if inputs[1:] else None
-        g = None if cotangent is None else tensor(cotangent)
-
-        def run() -> list[torch.Tensor]:
-            y = _torch_op(workload, x, mask, g is not None)
-            results = [y] if g is None else [y, *torch.autograd.grad(y, x, g)]
-            if device == "cuda":
-                torch.cuda.synchronize()
-            return results
-
-        return Entry(run, to_numpy)
-
-    return [entry(layout) for layout in formats]
+    return [entry(*form) for form in forms]
 
 
-def onnx_session(op: str, **attributes: Any) -> onnxruntime.InferenceSession:
-    """A session that maps the float32 input "x" through one operator."""
-    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "xy")
-    node = onnx.helper.make_node(op, ["x"], ["y"], **attributes)
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([node], op, [x], [y]),
-        opset_imports=[onnx.helper.make_opsetid("", 19)],
+def onnx_session(
+    op: str, feed: Mapping[str, np.ndarray], **attributes: Any
+) -> onnxruntime.InferenceSession:
+    """A session that maps inputs like `feed` through one operator."""
+    helper = onnx.helper
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in feed.items()
+    ]
+    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+    model = helper.make_model(
+        helper.make_graph([helper.make_node(op, list(feed), ["y"], **attributes)], op, inputs, [y]),
+        opset_imports=[helper.make_opsetid("", 19)],
         ir_version=9,
     )
     options = onnxruntime.SessionOptions()
@@ -110,13 +122,13 @@ def onnx_entries(workload: Workload, inputs: list[np.ndarray]) -> list[Entry]:
     op = {"max": "MaxPool", "avg": "AveragePool", "l2": "LpPool"}.get(workload.op)
     if op is None:
         return []
-    rank = len(workload.spatial_axes)
+    rank, feed = len(workload.spatial_axes), {"x": _channels_first(workload, inputs[0])}
     session = onnx_session(
         op,
+        feed,
         kernel_shape=[workload.size] * rank,
         strides=[workload.stride] * rank,
         pads=[workload.padding] * 2 * rank,
         ceil_mode=int(workload.ceil_mode),
     )
-    feed = {"x": _channels_first(workload, inputs[0])}
     return [Entry(lambda: session.run(None, feed), lambda ys: [_restored(workload, ys[0])])]

@@ -1,5 +1,6 @@
 """Interleaved timing, so that a slow spell on the machine hits every contender alike."""
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -11,23 +12,40 @@ from rich.table import Column, Table
 Name = TypeVar("Name")
 
 ROUNDS = 7
-SECONDS_PER_TURN = 0.03
+SECONDS_PER_TURN = 0.025
+# A contender that is this many times slower than the fastest runs two rounds only.
+HOPELESS = 10
+
+
+def keep_freed_pages() -> None:
+    """Stop glibc from returning memory, so that no call pays for page faults in its outputs."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def race(contenders: Mapping[Name, Callable[[], object]]) -> dict[Name, float]:
     """Median milliseconds per call. Each contender must wait for its own result."""
     samples: dict[Name, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
-        for name, run in contenders.items():
-            time.sleep(0.01)  # let the last contender's threads stop spinning
-            run()  # warm the caches and the allocator
-            deadline = time.perf_counter() + SECONDS_PER_TURN
-            turn = []
-            while (start := time.perf_counter()) < deadline:
-                run()
-                turn.append(time.perf_counter() - start)
-            samples[name].append(statistics.median(turn))
+    names = list(contenders)
+    for number in range(ROUNDS):
+        names = names[1:] + names[:1]  # so that none always follows the same rival
+        for name in names:
+            samples[name].append(_turn(contenders[name]))
+        if number == 1:
+            limit = max(HOPELESS * min(map(min, samples.values())), SECONDS_PER_TURN)
+            names = [name for name in names if min(samples[name]) <= limit]
     return {name: 1e3 * statistics.median(times) for name, times in samples.items()}
+
+
+def _turn(run: Callable[[], object]) -> float:
+    time.sleep(0.01)  # let the last contender's threads stop spinning
+    run()  # warm the caches and the allocator
+    times, deadline = [], time.perf_counter() + SECONDS_PER_TURN
+    while (start := time.perf_counter()) < deadline:
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def table(title: str, *figures: str) -> Table:

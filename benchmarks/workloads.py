@@ -1,15 +1,19 @@
 """What is raced: each workload in jaxops, and as a JAX user writes it without jaxops."""
 
 import dataclasses
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 import jaxops
+from jaxops._kernels.methods import CPU_DROPS_NAN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +31,16 @@ class Workload:
     def spatial_axes(self) -> tuple[int, ...]:
         first = 2 if self.channels_first else 1
         return tuple(range(first, first + len(self.shape) - 2))
+
+    def describe(self) -> str:
+        if self.op in ("max", "avg", "l2"):
+            pads = f", padding {self.padding}" * bool(self.padding) + ", ceil mode" * self.ceil_mode
+            return f"{self.op} pool, window {self.size}, stride {self.stride}{pads}"
+        if self.op in ("constant", "reflect"):
+            return f"{self.op} pad by {self.size}"
+        if self.op == "adaptive":
+            return f"adaptive average to {self.size}"
+        return f"{self.op.removeprefix('reduce_').replace('_', ' ')} over axis {self.size}"
 
     def batched(self, factor: int) -> "Workload":
         return dataclasses.replace(self, shape=(self.shape[0] * factor, *self.shape[1:]))
@@ -56,7 +70,7 @@ class Workload:
                 return jaxops.reduce_max(x, self.size)
             case "product":
                 return jaxops.reduce_prod(x, self.size)
-        return jaxops.pad(x, self.size, mode=self.op, axes=axes)
+        return jaxops.pad(x, self.size, mode=cast(Any, self.op), axes=axes)
 
     def stock(self, x: Array, mask: Array | None = None) -> Array:
         match self.op:
@@ -83,6 +97,29 @@ class Workload:
                 return x.prod(self.size)
         widths = [(self.size * (axis in self.spatial_axes),) * 2 for axis in range(x.ndim)]
         return jnp.pad(x, widths, self.op)
+
+    def stock_forms(self) -> list[Callable[..., Array]]:
+        """Every natural way to write it, with a check for NaN where the CPU would drop that."""
+        tiles = self.op in ("max", "avg") and (self.stride, self.padding) == (self.size, 0)
+        forms = [self.stock, self._reshape_and_reduce] if tiles else [self.stock]
+        drops_nan = CPU_DROPS_NAN and jax.default_backend() == "cpu"
+        if drops_nan and (self.op == "reduce_max" or (self.op == "max" and tiles)):
+            return [functools.partial(self._keeping_nan, form) for form in forms]
+        return forms
+
+    def _tiled(self, x: Array) -> tuple[Array, tuple[int, ...]]:
+        """`x` with an axis for the elements of each window, and those axes."""
+        if self.op == "reduce_max":
+            return x, (self.size,)
+        for axis in reversed(self.spatial_axes):
+            x = x.reshape(*x.shape[:axis], -1, self.size, *x.shape[axis + 1 :])
+        return x, tuple(axis + number for number, axis in enumerate(self.spatial_axes, 1))
+
+    def _reshape_and_reduce(self, x: Array) -> Array:
+        return (jnp.max if self.op == "max" else jnp.mean)(*self._tiled(x))
+
+    def _keeping_nan(self, form: Callable[[Array], Array], x: Array) -> Array:
+        return jnp.where(jnp.any(*self._tiled(jnp.isnan(x))), jnp.nan, form(x))
 
     def _flax_pool(self, pool: Any, x: Array, **options: Any) -> Array:
         lengths = [x.shape[axis] for axis in self.spatial_axes]

@@ -4,20 +4,9 @@ A constructor takes the function's options and refuses bad ones at once. Arrays 
 `mask` by keyword. `output_shape(input_shape)` sizes the result, on an unbound layer too.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
-import optax
-from jax import Array
-from jax.typing import DTypeLike
-
-from jaxops._layers import base, configs
-from jaxops._plan.errors import public
-from jaxops._summary.report import Summary
-from jaxops._summary.tracing import Network, check_model, input_spec, summarise
+from jaxops._layers import configs
+from jaxops._layers.linen import Layer
+from jaxops._summary.linen import summary
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -29,42 +18,29 @@ __all__ = [
     "LpPool",
     "MaxPool",
     "MaxUnpool",
+    "MedianPool",
     "MinPool",
     "Pad",
+    "PadToMultiple",
+    "PadToSize",
     "ProdPool",
     "ReduceMax",
     "ReduceMean",
     "ReduceMin",
     "ReduceProd",
+    "ReduceStd",
     "ReduceSum",
+    "ReduceVar",
+    "RoIAlign",
+    "SegmentPool",
+    "StdPool",
     "SumPool",
+    "VarPool",
     "summary",
 ]
 
 
-class _Module(nn.Module, base.Layer):
-    def __init_subclass__(cls, **options: Any) -> None:
-        # Linen only manages the methods that a class defines itself.
-        if "__call__" not in vars(cls) and not cls.__name__.startswith("_"):
-            cls.__call__ = cls.__call__  # type: ignore[method-assign]
-        super().__init_subclass__(**options)
-
-    def __post_init__(self) -> None:
-        base.Layer.__post_init__(self)
-        super().__post_init__()
-
-
-class _WithExponent(_Module, base.WithExponent):
-    def setup(self) -> None:
-        if self.learn_p:
-            self._learned = self.param("p", lambda _: jnp.asarray(self.p, jnp.float32))
-
-    @nn.nowrap
-    def _parameter(self) -> Array:
-        return self._learned
-
-
-class MaxPool(_Module, configs.MaxPool):
+class MaxPool(Layer, config=configs.MaxPool):
     """`jaxops.max_pool` as a layer.
 
     Examples:
@@ -73,7 +49,7 @@ class MaxPool(_Module, configs.MaxPool):
     """
 
 
-class MinPool(_Module, configs.MinPool):
+class MinPool(Layer, config=configs.MinPool):
     """`jaxops.min_pool` as a layer.
 
     Examples:
@@ -82,7 +58,7 @@ class MinPool(_Module, configs.MinPool):
     """
 
 
-class AvgPool(_Module, configs.AvgPool):
+class AvgPool(Layer, config=configs.AvgPool):
     """`jaxops.avg_pool` as a layer.
 
     Examples:
@@ -91,7 +67,7 @@ class AvgPool(_Module, configs.AvgPool):
     """
 
 
-class SumPool(_Module, configs.SumPool):
+class SumPool(Layer, config=configs.SumPool):
     """`jaxops.sum_pool` as a layer.
 
     Examples:
@@ -100,7 +76,7 @@ class SumPool(_Module, configs.SumPool):
     """
 
 
-class ProdPool(_Module, configs.ProdPool):
+class ProdPool(Layer, config=configs.ProdPool):
     """`jaxops.prod_pool` as a layer.
 
     Examples:
@@ -109,7 +85,7 @@ class ProdPool(_Module, configs.ProdPool):
     """
 
 
-class LpPool(_WithExponent, configs.LpPool):
+class LpPool(Layer, config=configs.LpPool):
     """`jaxops.lp_pool` as a layer.
 
     With `learn_p`, the exponent is the float32 scalar parameter `p`, used as `max(p, 1)`.
@@ -120,7 +96,172 @@ class LpPool(_WithExponent, configs.LpPool):
     """
 
 
-class MaxUnpool(_Module, configs.MaxUnpool):
+class VarPool(Layer, config=configs.VarPool):
+    """`jaxops.var_pool` as a layer.
+
+    Examples:
+        >>> jaxops.linen.VarPool(4, ddof=1).output_shape((8, 100, 4))
+        (8, 25, 4)
+    """
+
+
+class StdPool(Layer, config=configs.StdPool):
+    """`jaxops.std_pool` as a layer.
+
+    Examples:
+        >>> jaxops.linen.StdPool(7, strides=1, padding="causal").output_shape((8, 100, 4))
+        (8, 100, 4)
+    """
+
+
+class MedianPool(Layer, config=configs.MedianPool):
+    """`jaxops.median_pool` as a layer.
+
+    Examples:
+        >>> jaxops.linen.MedianPool(3, strides=1).output_shape((8, 32, 32, 3))
+        (8, 30, 30, 3)
+    """
+
+
+class AdaptiveAvgPool(Layer, config=configs.AdaptiveAvgPool):
+    """`jaxops.adaptive_avg_pool` as a layer.
+
+    Examples:
+        >>> jaxops.linen.AdaptiveAvgPool(6).output_shape((8, None, None, 3))
+        (8, 6, 6, 3)
+    """
+
+
+class AdaptiveMaxPool(Layer, config=configs.AdaptiveMaxPool):
+    """`jaxops.adaptive_max_pool` as a layer.
+
+    Examples:
+        >>> jaxops.linen.AdaptiveMaxPool((2, None)).output_shape((8, 9, 9, 3))
+        (8, 2, 9, 3)
+    """
+
+
+class GlobalAvgPool(Layer, config=configs.GlobalAvgPool):
+    """`jaxops.global_avg_pool` as a layer.
+
+    Examples:
+        >>> jaxops.linen.GlobalAvgPool().output_shape((8, 7, 7, 512))
+        (8, 512)
+    """
+
+
+class GlobalMaxPool(Layer, config=configs.GlobalMaxPool):
+    """`jaxops.global_max_pool` as a layer.
+
+    Examples:
+        >>> jaxops.linen.GlobalMaxPool(keepdims=True).output_shape((8, 100, 4))
+        (8, 1, 4)
+    """
+
+
+class GeMPool(Layer, config=configs.GeMPool):
+    """`jaxops.gem_pool` as a layer.
+
+    With `learn_p`, the exponent is the float32 parameter `p`, used as `max(p, 1)`. It has the
+    shape that it was given, such as one entry per channel.
+
+    Examples:
+        >>> jaxops.linen.GeMPool().output_shape((8, 7, 7, 512))
+        (8, 512)
+    """
+
+
+class ReduceMax(Layer, config=configs.ReduceMax):
+    """`jaxops.reduce_max` as a layer.
+
+    Examples:
+        >>> jaxops.linen.ReduceMax(1).output_shape((8, 100, 4))
+        (8, 4)
+    """
+
+
+class ReduceMin(Layer, config=configs.ReduceMin):
+    """`jaxops.reduce_min` as a layer.
+
+    Examples:
+        >>> jaxops.linen.ReduceMin(-1).output_shape((8, 100, 4))
+        (8, 100)
+    """
+
+
+class ReduceProd(Layer, config=configs.ReduceProd):
+    """`jaxops.reduce_prod` as a layer.
+
+    Examples:
+        >>> jaxops.linen.ReduceProd(1, keepdims=True).output_shape((8, 100, 4))
+        (8, 1, 4)
+    """
+
+
+class ReduceSum(Layer, config=configs.ReduceSum):
+    """`jaxops.reduce_sum` as a layer.
+
+    Examples:
+        >>> jaxops.linen.ReduceSum((1, 2)).output_shape((8, 100, 4))
+        (8,)
+    """
+
+
+class ReduceMean(Layer, config=configs.ReduceMean):
+    """`jaxops.reduce_mean` as a layer.
+
+    Examples:
+        >>> jaxops.linen.ReduceMean().output_shape((8, 100, 4))
+        ()
+    """
+
+
+class ReduceVar(Layer, config=configs.ReduceVar):
+    """`jaxops.reduce_var` as a layer.
+
+    Examples:
+        >>> jaxops.linen.ReduceVar(1).output_shape((8, 100, 4))
+        (8, 4)
+    """
+
+
+class ReduceStd(Layer, config=configs.ReduceStd):
+    """`jaxops.reduce_std` as a layer.
+
+    Examples:
+        >>> jaxops.linen.ReduceStd(-1, keepdims=True).output_shape((8, 100, 4))
+        (8, 100, 1)
+    """
+
+
+class Pad(Layer, config=configs.Pad):
+    """`jaxops.pad` as a layer.
+
+    Examples:
+        >>> jaxops.linen.Pad(2, mode="reflect").output_shape((8, 28, 28, 1))
+        (8, 32, 32, 1)
+    """
+
+
+class PadToMultiple(Layer, config=configs.PadToMultiple):
+    """`jaxops.pad_to_multiple` as a layer.
+
+    Examples:
+        >>> jaxops.linen.PadToMultiple(32).output_shape((8, 375, 500, 3))
+        (8, 384, 512, 3)
+    """
+
+
+class PadToSize(Layer, config=configs.PadToSize):
+    """`jaxops.pad_to_size` as a layer.
+
+    Examples:
+        >>> jaxops.linen.PadToSize(224, side="both").output_shape((8, None, None, 3))
+        (8, 224, 224, 3)
+    """
+
+
+class MaxUnpool(Layer, config=configs.MaxUnpool):
     """`jaxops.max_unpool` as a layer.
 
     Call it with `(values, indices)`. `output_size` may also come at the call.
@@ -131,151 +272,23 @@ class MaxUnpool(_Module, configs.MaxUnpool):
     """
 
 
-class AdaptiveAvgPool(_Module, configs.AdaptiveAvgPool):
-    """`jaxops.adaptive_avg_pool` as a layer.
+class RoIAlign(Layer, config=configs.RoIAlign):
+    """`jaxops.roi_align` as a layer.
+
+    Call it with `(x, boxes)`.
 
     Examples:
-        >>> jaxops.linen.AdaptiveAvgPool(6).output_shape((8, None, None, 3))
-        (8, 6, 6, 3)
+        >>> jaxops.linen.RoIAlign(7).output_shape((2, 50, 68, 256), (100, 5))
+        (100, 7, 7, 256)
     """
 
 
-class AdaptiveMaxPool(_Module, configs.AdaptiveMaxPool):
-    """`jaxops.adaptive_max_pool` as a layer.
+class SegmentPool(Layer, config=configs.SegmentPool):
+    """`jaxops.segment_sum`, or the segment function that `reduction` names, as a layer.
+
+    Call it with `(x, segment_ids, num_segments)`. An option that the function lacks is refused.
 
     Examples:
-        >>> jaxops.linen.AdaptiveMaxPool((2, None)).output_shape((8, 9, 9, 3))
-        (8, 2, 9, 3)
+        >>> jaxops.linen.SegmentPool("mean").output_shape((None, 64), (None,), 32)
+        (32, 64)
     """
-
-
-class GlobalAvgPool(_Module, configs.GlobalAvgPool):
-    """`jaxops.global_avg_pool` as a layer.
-
-    Examples:
-        >>> jaxops.linen.GlobalAvgPool().output_shape((8, 7, 7, 512))
-        (8, 512)
-    """
-
-
-class GlobalMaxPool(_Module, configs.GlobalMaxPool):
-    """`jaxops.global_max_pool` as a layer.
-
-    Examples:
-        >>> jaxops.linen.GlobalMaxPool(keepdims=True).output_shape((8, 100, 4))
-        (8, 1, 4)
-    """
-
-
-class GeMPool(_WithExponent, configs.GeMPool):
-    """`jaxops.gem_pool` as a layer.
-
-    With `learn_p`, the exponent is the float32 scalar parameter `p`, used as `max(p, 1)`.
-
-    Examples:
-        >>> jaxops.linen.GeMPool().output_shape((8, 7, 7, 512))
-        (8, 512)
-    """
-
-
-class ReduceMax(_Module, configs.ReduceMax):
-    """`jaxops.reduce_max` as a layer.
-
-    Examples:
-        >>> jaxops.linen.ReduceMax(1).output_shape((8, 100, 4))
-        (8, 4)
-    """
-
-
-class ReduceMin(_Module, configs.ReduceMin):
-    """`jaxops.reduce_min` as a layer.
-
-    Examples:
-        >>> jaxops.linen.ReduceMin(-1).output_shape((8, 100, 4))
-        (8, 100)
-    """
-
-
-class ReduceProd(_Module, configs.ReduceProd):
-    """`jaxops.reduce_prod` as a layer.
-
-    Examples:
-        >>> jaxops.linen.ReduceProd(1, keepdims=True).output_shape((8, 100, 4))
-        (8, 1, 4)
-    """
-
-
-class ReduceSum(_Module, configs.ReduceSum):
-    """`jaxops.reduce_sum` as a layer.
-
-    Examples:
-        >>> jaxops.linen.ReduceSum((1, 2)).output_shape((8, 100, 4))
-        (8,)
-    """
-
-
-class ReduceMean(_Module, configs.ReduceMean):
-    """`jaxops.reduce_mean` as a layer.
-
-    Examples:
-        >>> jaxops.linen.ReduceMean().output_shape((8, 100, 4))
-        ()
-    """
-
-
-class Pad(_Module, configs.Pad):
-    """`jaxops.pad` as a layer.
-
-    Examples:
-        >>> jaxops.linen.Pad(2, mode="reflect").output_shape((8, 28, 28, 1))
-        (8, 32, 32, 1)
-    """
-
-
-@public
-def summary(
-    model: nn.Sequential,
-    input_shape: Sequence[int],
-    *,
-    dtype: DTypeLike = "float32",
-    optimizer: optax.GradientTransformation | None = None,
-) -> Summary:
-    """Each layer's output shape, parameters, receptive field and memory. Nothing is run.
-
-    Args:
-        model: A `Sequential` of jaxops layers, Flax layers and plain functions.
-        input_shape: The input's shape, with its batch axis.
-        dtype: The input's dtype.
-        optimizer: The optax optimizer whose state the training total includes.
-
-    Returns:
-        A table with `.layers`, `.inference_bytes` and `.training_bytes`.
-
-    Examples:
-        >>> import flax.linen as nn
-        >>> model = nn.Sequential([nn.Conv(8, (3, 3)), nn.relu, jaxops.linen.MaxPool(2)])
-        >>> last = jaxops.linen.summary(model, (16, 28, 28, 1)).layers[-1]
-        >>> last.output_shape, last.receptive_field.size
-        ((16, 14, 14, 8), (4, 4))
-    """
-    check_model(model, nn.Sequential)
-    x = input_spec(input_shape, dtype)
-    # Every stream of random numbers that is not given falls back on that of the parameters.
-    state = dict(jax.eval_shape(lambda x: model.init(jax.random.key(0), x), x))
-    parameters = state.pop("params", {})
-
-    def call(index: int, parameters: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
-        return model.apply(
-            {"params": parameters, **state},
-            method=lambda bound: bound.layers[index](*args, **kwargs),
-            rngs=jax.random.key(0),
-            mutable=list(state),
-        )[0]
-
-    def owner(path: Sequence[Any]) -> int:
-        return int(path[0].key.removeprefix("layers_"))
-
-    network = Network(
-        list(model.layers), parameters, state, call, owner, lambda path: owner(path[1:])
-    )
-    return summarise(network, x, optimizer)

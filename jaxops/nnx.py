@@ -4,19 +4,9 @@ A constructor takes the function's options and refuses bad ones at once. Arrays 
 `mask` by keyword. `output_shape(input_shape)` sizes the result.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
-import jax.numpy as jnp
-import optax
-from flax import nnx
-from jax import Array
-from jax.typing import DTypeLike
-
-from jaxops._layers import base, configs
-from jaxops._plan.errors import public
-from jaxops._summary.report import Summary
-from jaxops._summary.tracing import Network, check_model, input_spec, summarise
+from jaxops._layers import configs
+from jaxops._layers.nnx import Layer
+from jaxops._summary.nnx import summary
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -28,30 +18,29 @@ __all__ = [
     "LpPool",
     "MaxPool",
     "MaxUnpool",
+    "MedianPool",
     "MinPool",
     "Pad",
+    "PadToMultiple",
+    "PadToSize",
     "ProdPool",
     "ReduceMax",
     "ReduceMean",
     "ReduceMin",
     "ReduceProd",
+    "ReduceStd",
     "ReduceSum",
+    "ReduceVar",
+    "RoIAlign",
+    "SegmentPool",
+    "StdPool",
     "SumPool",
+    "VarPool",
     "summary",
 ]
 
 
-class _WithExponent(nnx.Module, base.WithExponent):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.learn_p:
-            self.p = nnx.data(nnx.Param(jnp.asarray(self.p, jnp.float32)))
-
-    def _parameter(self) -> Array:
-        return self.p[...]
-
-
-class MaxPool(nnx.Module, configs.MaxPool):
+class MaxPool(Layer, config=configs.MaxPool):
     """`jaxops.max_pool` as a layer.
 
     Examples:
@@ -60,7 +49,7 @@ class MaxPool(nnx.Module, configs.MaxPool):
     """
 
 
-class MinPool(nnx.Module, configs.MinPool):
+class MinPool(Layer, config=configs.MinPool):
     """`jaxops.min_pool` as a layer.
 
     Examples:
@@ -69,7 +58,7 @@ class MinPool(nnx.Module, configs.MinPool):
     """
 
 
-class AvgPool(nnx.Module, configs.AvgPool):
+class AvgPool(Layer, config=configs.AvgPool):
     """`jaxops.avg_pool` as a layer.
 
     Examples:
@@ -78,7 +67,7 @@ class AvgPool(nnx.Module, configs.AvgPool):
     """
 
 
-class SumPool(nnx.Module, configs.SumPool):
+class SumPool(Layer, config=configs.SumPool):
     """`jaxops.sum_pool` as a layer.
 
     Examples:
@@ -87,7 +76,7 @@ class SumPool(nnx.Module, configs.SumPool):
     """
 
 
-class ProdPool(nnx.Module, configs.ProdPool):
+class ProdPool(Layer, config=configs.ProdPool):
     """`jaxops.prod_pool` as a layer.
 
     Examples:
@@ -96,7 +85,7 @@ class ProdPool(nnx.Module, configs.ProdPool):
     """
 
 
-class LpPool(_WithExponent, configs.LpPool):
+class LpPool(Layer, config=configs.LpPool):
     """`jaxops.lp_pool` as a layer.
 
     With `learn_p`, the exponent is the float32 scalar parameter `p`, used as `max(p, 1)`.
@@ -107,7 +96,172 @@ class LpPool(_WithExponent, configs.LpPool):
     """
 
 
-class MaxUnpool(nnx.Module, configs.MaxUnpool):
+class VarPool(Layer, config=configs.VarPool):
+    """`jaxops.var_pool` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.VarPool(4, ddof=1).output_shape((8, 100, 4))
+        (8, 25, 4)
+    """
+
+
+class StdPool(Layer, config=configs.StdPool):
+    """`jaxops.std_pool` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.StdPool(7, strides=1, padding="causal").output_shape((8, 100, 4))
+        (8, 100, 4)
+    """
+
+
+class MedianPool(Layer, config=configs.MedianPool):
+    """`jaxops.median_pool` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.MedianPool(3, strides=1).output_shape((8, 32, 32, 3))
+        (8, 30, 30, 3)
+    """
+
+
+class AdaptiveAvgPool(Layer, config=configs.AdaptiveAvgPool):
+    """`jaxops.adaptive_avg_pool` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.AdaptiveAvgPool(6).output_shape((8, None, None, 3))
+        (8, 6, 6, 3)
+    """
+
+
+class AdaptiveMaxPool(Layer, config=configs.AdaptiveMaxPool):
+    """`jaxops.adaptive_max_pool` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.AdaptiveMaxPool((2, None)).output_shape((8, 9, 9, 3))
+        (8, 2, 9, 3)
+    """
+
+
+class GlobalAvgPool(Layer, config=configs.GlobalAvgPool):
+    """`jaxops.global_avg_pool` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.GlobalAvgPool().output_shape((8, 7, 7, 512))
+        (8, 512)
+    """
+
+
+class GlobalMaxPool(Layer, config=configs.GlobalMaxPool):
+    """`jaxops.global_max_pool` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.GlobalMaxPool(keepdims=True).output_shape((8, 100, 4))
+        (8, 1, 4)
+    """
+
+
+class GeMPool(Layer, config=configs.GeMPool):
+    """`jaxops.gem_pool` as a layer.
+
+    With `learn_p`, the exponent is the float32 parameter `p`, used as `max(p, 1)`. It has the
+    shape that it was given, such as one entry per channel.
+
+    Examples:
+        >>> jaxops.nnx.GeMPool().output_shape((8, 7, 7, 512))
+        (8, 512)
+    """
+
+
+class ReduceMax(Layer, config=configs.ReduceMax):
+    """`jaxops.reduce_max` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.ReduceMax(1).output_shape((8, 100, 4))
+        (8, 4)
+    """
+
+
+class ReduceMin(Layer, config=configs.ReduceMin):
+    """`jaxops.reduce_min` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.ReduceMin(-1).output_shape((8, 100, 4))
+        (8, 100)
+    """
+
+
+class ReduceProd(Layer, config=configs.ReduceProd):
+    """`jaxops.reduce_prod` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.ReduceProd(1, keepdims=True).output_shape((8, 100, 4))
+        (8, 1, 4)
+    """
+
+
+class ReduceSum(Layer, config=configs.ReduceSum):
+    """`jaxops.reduce_sum` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.ReduceSum((1, 2)).output_shape((8, 100, 4))
+        (8,)
+    """
+
+
+class ReduceMean(Layer, config=configs.ReduceMean):
+    """`jaxops.reduce_mean` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.ReduceMean().output_shape((8, 100, 4))
+        ()
+    """
+
+
+class ReduceVar(Layer, config=configs.ReduceVar):
+    """`jaxops.reduce_var` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.ReduceVar(1).output_shape((8, 100, 4))
+        (8, 4)
+    """
+
+
+class ReduceStd(Layer, config=configs.ReduceStd):
+    """`jaxops.reduce_std` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.ReduceStd(-1, keepdims=True).output_shape((8, 100, 4))
+        (8, 100, 1)
+    """
+
+
+class Pad(Layer, config=configs.Pad):
+    """`jaxops.pad` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.Pad(2, mode="reflect").output_shape((8, 28, 28, 1))
+        (8, 32, 32, 1)
+    """
+
+
+class PadToMultiple(Layer, config=configs.PadToMultiple):
+    """`jaxops.pad_to_multiple` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.PadToMultiple(32).output_shape((8, 375, 500, 3))
+        (8, 384, 512, 3)
+    """
+
+
+class PadToSize(Layer, config=configs.PadToSize):
+    """`jaxops.pad_to_size` as a layer.
+
+    Examples:
+        >>> jaxops.nnx.PadToSize(224, side="both").output_shape((8, None, None, 3))
+        (8, 224, 224, 3)
+    """
+
+
+class MaxUnpool(Layer, config=configs.MaxUnpool):
     """`jaxops.max_unpool` as a layer.
 
     Call it with `(values, indices)`. `output_size` may also come at the call.
@@ -118,142 +272,23 @@ class MaxUnpool(nnx.Module, configs.MaxUnpool):
     """
 
 
-class AdaptiveAvgPool(nnx.Module, configs.AdaptiveAvgPool):
-    """`jaxops.adaptive_avg_pool` as a layer.
+class RoIAlign(Layer, config=configs.RoIAlign):
+    """`jaxops.roi_align` as a layer.
+
+    Call it with `(x, boxes)`.
 
     Examples:
-        >>> jaxops.nnx.AdaptiveAvgPool(6).output_shape((8, None, None, 3))
-        (8, 6, 6, 3)
+        >>> jaxops.nnx.RoIAlign(7).output_shape((2, 50, 68, 256), (100, 5))
+        (100, 7, 7, 256)
     """
 
 
-class AdaptiveMaxPool(nnx.Module, configs.AdaptiveMaxPool):
-    """`jaxops.adaptive_max_pool` as a layer.
+class SegmentPool(Layer, config=configs.SegmentPool):
+    """`jaxops.segment_sum`, or the segment function that `reduction` names, as a layer.
+
+    Call it with `(x, segment_ids, num_segments)`. An option that the function lacks is refused.
 
     Examples:
-        >>> jaxops.nnx.AdaptiveMaxPool((2, None)).output_shape((8, 9, 9, 3))
-        (8, 2, 9, 3)
+        >>> jaxops.nnx.SegmentPool("mean").output_shape((None, 64), (None,), 32)
+        (32, 64)
     """
-
-
-class GlobalAvgPool(nnx.Module, configs.GlobalAvgPool):
-    """`jaxops.global_avg_pool` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.GlobalAvgPool().output_shape((8, 7, 7, 512))
-        (8, 512)
-    """
-
-
-class GlobalMaxPool(nnx.Module, configs.GlobalMaxPool):
-    """`jaxops.global_max_pool` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.GlobalMaxPool(keepdims=True).output_shape((8, 100, 4))
-        (8, 1, 4)
-    """
-
-
-class GeMPool(_WithExponent, configs.GeMPool):
-    """`jaxops.gem_pool` as a layer.
-
-    With `learn_p`, the exponent is the float32 scalar parameter `p`, used as `max(p, 1)`.
-
-    Examples:
-        >>> jaxops.nnx.GeMPool().output_shape((8, 7, 7, 512))
-        (8, 512)
-    """
-
-
-class ReduceMax(nnx.Module, configs.ReduceMax):
-    """`jaxops.reduce_max` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.ReduceMax(1).output_shape((8, 100, 4))
-        (8, 4)
-    """
-
-
-class ReduceMin(nnx.Module, configs.ReduceMin):
-    """`jaxops.reduce_min` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.ReduceMin(-1).output_shape((8, 100, 4))
-        (8, 100)
-    """
-
-
-class ReduceProd(nnx.Module, configs.ReduceProd):
-    """`jaxops.reduce_prod` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.ReduceProd(1, keepdims=True).output_shape((8, 100, 4))
-        (8, 1, 4)
-    """
-
-
-class ReduceSum(nnx.Module, configs.ReduceSum):
-    """`jaxops.reduce_sum` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.ReduceSum((1, 2)).output_shape((8, 100, 4))
-        (8,)
-    """
-
-
-class ReduceMean(nnx.Module, configs.ReduceMean):
-    """`jaxops.reduce_mean` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.ReduceMean().output_shape((8, 100, 4))
-        ()
-    """
-
-
-class Pad(nnx.Module, configs.Pad):
-    """`jaxops.pad` as a layer.
-
-    Examples:
-        >>> jaxops.nnx.Pad(2, mode="reflect").output_shape((8, 28, 28, 1))
-        (8, 32, 32, 1)
-    """
-
-
-@public
-def summary(
-    model: nnx.Sequential,
-    input_shape: Sequence[int],
-    *,
-    dtype: DTypeLike = "float32",
-    optimizer: optax.GradientTransformation | None = None,
-) -> Summary:
-    """Each layer's output shape, parameters, receptive field and memory. Nothing is run.
-
-    Args:
-        model: A `Sequential` of jaxops layers, Flax layers and plain functions.
-        input_shape: The input's shape, with its batch axis.
-        dtype: The input's dtype.
-        optimizer: The optax optimizer whose state the training total includes.
-
-    Returns:
-        A table with `.layers`, `.inference_bytes` and `.training_bytes`.
-
-    Examples:
-        >>> from flax import nnx
-        >>> conv = nnx.Conv(1, 8, (3, 3), rngs=nnx.Rngs(0))
-        >>> model = nnx.Sequential(conv, nnx.relu, jaxops.nnx.MaxPool(2))
-        >>> last = jaxops.nnx.summary(model, (16, 28, 28, 1)).layers[-1]
-        >>> last.output_shape, last.receptive_field.size
-        ((16, 14, 14, 8), (4, 4))
-    """
-    check_model(model, nnx.Sequential)
-    graph, parameters, state = nnx.split(model, nnx.Param, ...)  # type: ignore[misc]
-
-    def call(index: int, parameters: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
-        return nnx.merge(graph, parameters, state, copy=True).layers[index](*args, **kwargs)
-
-    def owner(path: Sequence[Any]) -> int:
-        return int(path[1].key)  # of ("layers", index, ...)
-
-    network = Network(list(model.layers), parameters, state, call, owner, owner)
-    return summarise(network, input_spec(input_shape, dtype), optimizer)

@@ -1,17 +1,14 @@
-"""Seeded random inputs, and the comparison with the reference."""
+"""Seeded random inputs."""
 
 import os
 import zlib
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import reference
 
-from jaxops._kernels.dispatch import METHODS, forced_method
-
-TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-11}
-DTYPES = [*TOLERANCES, "int8", "uint8", "int32", "int64", "bool"]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+DTYPES = [*FLOATS, "int8", "uint8", "int32", "int64", "bool"]
 
 
 def seeds(count):
@@ -84,40 +81,5 @@ def mask_for(rng, shape):
     return rng.random([pick(rng, [n, n, 1]) for n in shape]) < pick(rng, [0.2, 0.7])
 
 
-def assert_close(actual, expected, dtype=None):
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    assert actual.shape == expected.shape
-    tolerance = TOLERANCES.get(str(dtype or actual.dtype), 0)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
-    np.testing.assert_allclose(actual.astype(float), expected, rtol=0, atol=tolerance * scale)
-
-
-def under_each_method(function, *args):
-    """`function(*args)` once for each kernel method, from one compiled program."""
-
-    def both(*args):
-        results = []
-        for method in METHODS:
-            with forced_method(method):
-                results.append(function(*args))
-        return results
-
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        return jax.jit(both)(*args)
-
-
-def check_values_and_gradient(function, x, expect, rng):
-    """Hold every method to `expect(cotangent)`, a reference result."""
-    shape = jax.eval_shape(function, x).shape
-    cotangent = rng.integers(-4, 5, shape).astype(x.dtype)
-    expected = expect(cotangent)
-
-    def everything(x, cotangent):
-        y, backward = jax.vjp(function, x)
-        return function(x), y, backward(cotangent)[0]
-
-    for alone, while_training, gradient in under_each_method(everything, x, cotangent):
-        assert alone.dtype == while_training.dtype == gradient.dtype == x.dtype
-        assert_close(alone, expected.values.reshape(shape))
-        assert_close(while_training, expected.values.reshape(shape))
-        assert_close(gradient, expected.gradient)
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)

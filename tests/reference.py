@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+import formulas
 import numpy as np
 
 
@@ -12,12 +13,17 @@ class Taps(NamedTuple):
 
     real: list
     padding: int = 0
+    every: list | None = None  # each tap in turn, with -1 for those outside
 
 
 class Result(NamedTuple):
+    """The `terms` are the sizes of what was summed into each element, which bound its error."""
+
     values: np.ndarray
-    indices: np.ndarray
     gradient: np.ndarray
+    terms: np.ndarray
+    gradient_terms: np.ndarray
+    indices: np.ndarray | None = None
 
 
 def window_taps(n, k, s, d, padding, ceil_mode):
@@ -37,7 +43,8 @@ def window_taps(n, k, s, d, padding, ceil_mode):
     for j in range(out):
         at = [j * s - lo + t * d for t in range(k)]
         real = [i for i in at if 0 <= i < n]
-        taps.append(Taps(real, sum(i < n + hi for i in at) - len(real)))
+        every = [i if 0 <= i < n else -1 for i in at]
+        taps.append(Taps(real, sum(i < n + hi for i in at) - len(real), every))
     return taps
 
 
@@ -64,42 +71,16 @@ def whole(shape, axes):
     return {axis % len(shape): [Taps(list(range(shape[axis])))] for axis in axes}
 
 
-def _extreme(op, v, keep):
-    """The row of each column's first winner, or -1."""
-    best = np.full(v.shape[1], -1)
-    held = np.full(v.shape[1], -np.inf if op == "max" else np.inf)
-    for row in range(len(v)):
-        beats = v[row] > held if op == "max" else v[row] < held
-        wins = keep[row] & ((best < 0) | beats | (np.isnan(v[row]) & ~np.isnan(held)))
-        best, held = np.where(wins, row, best), np.where(wins, v[row], held)
-    return held, best
-
-
-def _one_output(op, v, keep, padding, p, eps):
-    """The value and the partial derivatives, for columns `v` of the elements read."""
-    count = keep.sum(0)
-    if op == "prod":
-        v = np.where(keep, v, 1)
-        others = [np.delete(v, row, 0).prod(0) for row in range(len(v))]
-        return v.prod(0), np.reshape(others, v.shape)
-    v = np.where(keep, v, 0)
-    if op in ("sum", "avg"):
-        divisor = np.maximum(count + padding, 1) if op == "avg" else 1
-        return v.sum(0) / divisor, np.ones_like(v) / divisor
-    if op == "gem":
-        floored = np.where(keep, np.maximum(v, eps), 0)
-        y = ((floored**p).sum(0) / np.maximum(count, 1)) ** (1 / p)
-        return y, np.where(v < eps, 0, (floored / y) ** (p - 1) / count)
-    if p == math.inf:
-        y, best = _extreme("max", abs(v), np.ones_like(keep))
-        return np.maximum(y, 0), np.sign(v) * (np.arange(len(v))[:, None] == best)
-    y = (abs(v) ** p).sum(0) ** (1 / p)
-    return y, np.where(v == 0, 0, np.sign(v) * (abs(v) / y) ** (p - 1))
+def _shaped(cotangent, shape):
+    cotangent = np.asarray(cotangent).astype(np.float64)
+    return cotangent.reshape(shape) if cotangent.ndim else np.full(shape, cotangent)
 
 
 @np.errstate(all="ignore")
-def pool(op, x, taps, *, mask=None, cotangent=1.0, count_include_pad=False, p=2, eps=1e-6):
-    """Apply `op` to the elements that `taps` lists. Pooled axes are kept."""
+def pool(
+    formula, x, taps, *, cotangent=1.0, mask=None, empty=None, count_include_pad=False, **options
+):
+    """Apply a formula to the elements that `taps` lists. Pooled axes are kept."""
     axes = sorted(taps)
     front = list(range(len(axes)))
     lengths = [x.shape[axis] for axis in axes]
@@ -115,46 +96,158 @@ def pool(op, x, taps, *, mask=None, cotangent=1.0, count_include_pad=False, p=2,
         return np.moveaxis(a.reshape(sizes + kept), front, axes)
 
     flat = rows(np.asarray(x).astype(np.float64), x.shape, lengths)
-    keep = rows(True if mask is None else np.asarray(mask) != 0, x.shape, lengths)
-    g = np.reshape(cotangent, output_shape) if np.ndim(cotangent) else cotangent
-    g = rows(np.asarray(g).astype(np.float64), output_shape, counts)
-    values, indices, gradient = np.zeros(g.shape), np.full(g.shape, -1), np.zeros(flat.shape)
+    keep = rows(_kept(mask, x.ndim), x.shape, lengths)
+    g = rows(_shaped(cotangent, output_shape), output_shape, counts)
+    (values, terms), indices = np.zeros((2, *g.shape)), np.full(g.shape, -1)
+    gradient, gradient_terms = np.zeros((2, *flat.shape))
     positions = np.arange(len(flat)).reshape(lengths)
     for j, per_axis in enumerate(itertools.product(*(taps[axis] for axis in axes))):
         at = positions[np.ix_(*(np.array(t.real, int) for t in per_axis))].ravel()
-        if op in ("max", "min"):
-            values[j], best = _extreme(op, flat[at], keep[at])
-            indices[j] = np.append(at, -1)[best]
-            partials = np.arange(len(at))[:, None] == best
-        else:
-            padding = math.prod(len(t.real) + t.padding for t in per_axis) - len(at)
-            padding *= count_include_pad
-            values[j], partials = _one_output(op, flat[at], keep[at], padding, p, eps)
-        gradient[at] += np.where(keep[at], g[j] * partials, 0)
-    return Result(restored(values, counts), restored(indices, counts), restored(gradient, lengths))
+        if count_include_pad:
+            padded = math.prod(len(t.real) + t.padding for t in per_axis)
+            options["counted_padding"] = padded - len(at)
+        values[j], partials, sizes, winner = formula(flat[at], keep[at], **options)
+        partials = np.where(keep[at], partials, 0)
+        sizes = abs(partials) if sizes is None else np.where(keep[at], sizes, 0)
+        if formula in (formulas.total, formulas.mean, formulas.median):
+            terms[j] = abs(partials * flat[at]).sum(0, where=partials != 0)
+        if winner is not None:
+            indices[j] = np.append(at, -1)[winner]
+        if empty is not None:
+            values[j] = np.where(keep[at].sum(0) > options.get("ddof", 0), values[j], empty)
+        gradient[at] += g[j] * partials
+        gradient_terms[at] += abs(g[j]) * sizes
+    values, terms, indices = (restored(a, counts) for a in (values, terms, indices))
+    gradient, gradient_terms = (restored(a, lengths) for a in (gradient, gradient_terms))
+    return Result(values, gradient, terms, gradient_terms, indices)
 
 
-def pad(x, padding, axes, mode="constant", value=0):
-    widths = [(0, 0)] * x.ndim
+def _kept(mask, rank):
+    mask = np.asarray(True if mask is None else mask) != 0
+    return mask.reshape(mask.shape + (1,) * (rank - mask.ndim))
+
+
+def _by_segment(of_row, x, ids, count, mask, cotangent, length):
+    """Join `of_row(x, taps, mask, cotangent)` over the batch axes."""
+    axis, keep = ids.ndim - 1, np.broadcast_to(_kept(mask, x.ndim), x.shape)
+    ids = np.broadcast_to(ids, x.shape[: ids.ndim])
+    g = _shaped(cotangent, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+    whole = Result(*(np.zeros(a.shape) for a in (g, x, g, x, g)))
+    for row in np.ndindex(x.shape[:axis]):
+        taps = [Taps(np.flatnonzero(ids[row] == segment)) for segment in range(count)]
+        for field, part in zip(whole, of_row(x[row], taps, keep[row], g[row]), strict=True):
+            field[row] = part
+    return whole
+
+
+def segments(formula, x, ids, count, *, cotangent=1.0, mask=None, **options):
+    def of_row(x, taps, keep, g):
+        return pool(formula, x, {0: taps}, cotangent=g, mask=keep, **options)
+
+    return _by_segment(of_row, x, ids, count, mask, cotangent, count)
+
+
+def softmax(x, ids, count, *, cotangent=1.0, mask=None):
+    def of_row(x, taps, keep, g):
+        y, gradient, terms = np.zeros((3, *x.shape))
+        for at, *_ in taps:
+            weights = np.exp(np.where(keep[at], x[at].astype(float), -np.inf))
+            y[at] = weights / np.maximum(weights.sum(0), 1e-300)
+            gradient[at] = y[at] * (g[at] - (g[at] * y[at]).sum(0))
+            terms[at] = y[at] * (abs(g[at]) + abs(g[at] * y[at]).sum(0))
+        return Result(y, gradient, 0, terms, 0)
+
+    return _by_segment(of_row, x, ids, count, mask, cotangent, x.shape[ids.ndim - 1])
+
+
+def _added_up(values, targets, shape):
+    """`values` added at flat `targets`, of which -1 is nowhere."""
+    sums = np.bincount(targets.ravel() + 1, np.ravel(values), math.prod(shape) + 1)
+    return sums[1:].reshape(shape)
+
+
+def copies(x, sources, *, cotangent=1.0, value=0):
+    """Each output is the element of `x` at a flat position, or `value` for -1."""
+    g, flat = _shaped(cotangent, sources.shape), np.append(np.asarray(x).astype(float), 0)
+    gradient, terms = (_added_up(a, sources, x.shape) for a in (g, abs(g)))
+    return Result(np.where(sources < 0, value, flat[sources]), gradient, np.zeros(g.shape), terms)
+
+
+@np.errstate(all="ignore")
+def overlaps(windows, sources, shape, *, cotangent=1.0):
+    """The transpose of `copies`."""
+    windows = np.asarray(windows).astype(float)
+    values, terms = (_added_up(a, sources, shape) for a in (windows, abs(windows)))
+    gradient = copies(_shaped(cotangent, shape), sources).values
+    return Result(values, gradient, terms, np.zeros(gradient.shape))
+
+
+def _numbered(shape):
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def pad_sources(shape, padding, axes, mode):
+    at = _numbered(shape)
     for axis, (lo, hi) in zip(axes, padding, strict=True):
-        x = np.take(x, np.arange(max(-lo, 0), x.shape[axis] - max(-hi, 0)), axis)
-        widths[axis] = (max(lo, 0), max(hi, 0))
-    return np.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
+        widths = [(max(lo, 0), max(hi, 0)) if a == axis else (0, 0) for a in range(at.ndim)]
+        if mode == "constant":
+            at = np.pad(at, widths, constant_values=-1)
+        at = np.take(at, np.arange(max(-lo, 0), at.shape[axis] - max(-hi, 0)), axis)
+        if mode != "constant":
+            at = np.pad(at, widths, mode)
+    return at
 
 
-def pad_gradient(shape, cotangent, padding, axes, mode):
-    size = math.prod(shape)
-    sources = pad(np.arange(size).reshape(shape), padding, axes, mode, value=size)
-    return np.bincount(sources.ravel(), np.ravel(cotangent), size + 1)[:size].reshape(shape)
+def window_sources(shape, taps):
+    """An axis of taps follows for each entry of `taps`."""
+    at = _numbered(shape)
+    for axis, windows in taps.items():
+        at = np.pad(at, [(0, int(a == axis)) for a in range(at.ndim)], constant_values=-1)
+        at = np.moveaxis(np.take(at, [t.every for t in windows], axis), axis + 1, -1)
+    return at
 
 
-def unpool(values, indices, sizes, axes):
-    """The output, and which values reach it. `axes` ascend."""
-    shape = [sizes[axes.index(a)] if a in axes else n for a, n in enumerate(values.shape)]
-    out, source = np.zeros(shape, values.dtype), {}
-    for at in np.ndindex(values.shape):
-        if 0 <= indices[at] < math.prod(sizes):
-            target = dict(zip(axes, np.unravel_index(indices[at], sizes), strict=True))
-            target = tuple(target.get(axis, i) for axis, i in enumerate(at))
-            out[target], source[target] = values[at], at
-    return out, source
+def unpool_sources(indices, sizes):
+    """`sizes` has the output's length for each pooled axis."""
+    axes = sorted(sizes)
+    lengths = [sizes[axis] for axis in axes]
+    sources = np.full([sizes.get(axis, n) for axis, n in enumerate(indices.shape)], -1)
+    for number, at in enumerate(np.ndindex(indices.shape)):
+        if 0 <= indices[at] < math.prod(lengths):
+            target = dict(zip(axes, np.unravel_index(indices[at], lengths), strict=True))
+            sources[tuple(target.get(axis, i) for axis, i in enumerate(at))] = number
+    return sources
+
+
+def _bin_weights(start, stop, bins, length, ratio, aligned):
+    """What each bin takes of each pixel along one axis, sample by sample."""
+    step = (stop - start if aligned else max(stop - start, 1)) / bins
+    count, weights = ratio if ratio > 0 else math.ceil(step), np.zeros((bins, length))
+    for i, j in itertools.product(range(bins), range(count)):
+        at = start + (i + (j + 0.5) / count) * step
+        if -1 <= at <= length:
+            at = min(max(at, 0), length - 1)
+            weights[i, int(at)] += (1 - at % 1) / count
+            weights[i, min(int(at) + 1, length - 1)] += at % 1 / count
+    return weights
+
+
+def roi_align(x, rows, bins, *, cotangent=1.0, spatial_scale=1, sampling_ratio=-1, aligned=False):
+    """For channels last, and rows of (image, x1, y1, x2, y2)."""
+    x, g = np.asarray(x).astype(float), _shaped(cotangent, (len(rows), *bins, x.shape[3]))
+    result = Result(*(np.zeros(a.shape) for a in (g, x, g, x)))
+    for number, (image, *corners) in enumerate(np.asarray(rows, float)):
+        if not 0 <= image < len(x):
+            continue
+        image, (x1, y1, x2, y2) = int(image), np.multiply(corners, spatial_scale) - aligned / 2
+        weights = [
+            _bin_weights(*side, sampling_ratio, aligned)
+            for side in [(y1, y2, bins[0], x.shape[1]), (x1, x2, bins[1], x.shape[2])]
+        ]
+        result.values[number] = np.einsum("ih,jw,hwc->ijc", *weights, x[image])
+        result.gradient[image] += np.einsum("ih,jw,ijc->hwc", *weights, g[number])
+        # A weight is a difference of coordinates, so its error does not shrink with it.
+        touched = [w > 0 for w in weights]
+        result.terms[number] = np.einsum("ih,jw,hwc->ijc", *touched, abs(x[image]))
+        result.gradient_terms[image] += np.einsum("ih,jw,ijc->hwc", *touched, abs(g[number]))
+    return result

@@ -1,83 +1,58 @@
 import functools
+import tracemalloc
 
+import catalogue
 import generate
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import reference
-from generate import assert_close, pick, seeds
+from compare import check_values_and_gradient
 
 import jaxops
-
-
-def random_case(rng, large=False):
-    count = pick(rng, [1, 2, 2, 3])
-    lengths = [pick(rng, [1, 4, 6, 7, 12, 41, 131][: 9 - 2 * count]) for _ in range(count)]
-    shape, axes = generate.shape_around(rng, lengths, large)
-    sizes = [pick(rng, [None, 1, 2, 3, 5, 9, 70][: 8 - count]) for _ in axes]
-    return shape, {"output_size": sizes, "axes": axes}, reference.bins(shape, sizes, axes)
-
-
-@pytest.mark.parametrize("seed", seeds(8))
-@pytest.mark.parametrize("op", ["avg", "max"])
-def test_values_and_gradients(op, seed):
-    rng = generate.generator("adaptive", op, seed)
-    shape, options, bins = random_case(rng, large=seed % 2)
-    x = generate.data(rng, shape, hostile=seed % 4 < 2)
-    function = functools.partial(getattr(jaxops, f"adaptive_{op}_pool"), **options)
-    generate.check_values_and_gradient(
-        function, x, lambda g: reference.pool(op, x, bins, cotangent=g), rng
-    )
 
 
 @pytest.mark.parametrize(("length", "count"), [(101, 2), (3, 100)])
 @pytest.mark.parametrize("op", ["avg", "max"])
 def test_wide_bins(op, length, count):
     rng = generate.generator("wide", op)
-    x, bins = generate.data(rng, (2, length, 3)), reference.bins((2, length, 3), [count], [1])
-    function = functools.partial(getattr(jaxops, f"adaptive_{op}_pool"), output_size=count)
-    generate.check_values_and_gradient(
-        function, x, lambda g: reference.pool(op, x, bins, cotangent=g), rng
+    x, name = generate.data(rng, (2, length, 3)), f"adaptive_{op}_pool"
+    function = functools.partial(getattr(jaxops, name), output_size=count)
+    check_values_and_gradient(
+        function, x, lambda g: catalogue.expect(name, x, output_size=count, cotangent=g), rng
     )
 
 
-@pytest.mark.parametrize("dtype", generate.DTYPES)
-def test_dtypes_and_indices(dtype):
-    rng = generate.generator("adaptive", dtype)
-    shape, options, bins = random_case(rng)
-    x = generate.data(rng, shape, dtype, hostile=True)
-    with jax.enable_x64("64" in dtype):
-        values, indices = jaxops.adaptive_max_pool(x, **options, return_indices=True)
-        means = jaxops.adaptive_avg_pool(x, **options)
-        assert (values.dtype, indices.dtype) == (dtype, "int32")
-        assert means.dtype == jax.eval_shape(jnp.mean, x).dtype
-    expected = reference.pool("max", x, bins)
-    assert_close(values, expected.values)
-    np.testing.assert_array_equal(indices, expected.indices)
-    assert_close(means, reference.pool("avg", x, bins).values)
+def temporary_bytes(function, shape):
+    gradient = jax.jit(jax.grad(lambda x: function(x).sum()))
+    compiled = gradient.lower(jax.ShapeDtypeStruct(shape, "float32")).compile()
+    return compiled.memory_analysis().temp_size_in_bytes
 
 
-@pytest.mark.parametrize("dtype", generate.DTYPES)
-def test_unpool_with_repeats_and_strays(dtype):
-    rng = generate.generator("unpool", dtype)
-    shape, axes = generate.shape_around(rng, rng.integers(2, 5, rng.integers(1, 4)), False)
-    sizes = {axis % len(shape): int(rng.integers(1, 5)) for axis in axes}
-    values = generate.data(rng, shape, dtype, hostile=True)
-    indices = rng.integers(-2, np.prod(list(sizes.values())) + 2, shape)
-    ascending = sorted(sizes)
-    expected, source = reference.unpool(values, indices, [sizes[a] for a in ascending], ascending)
-    unpool = functools.partial(
-        jaxops.max_unpool, indices=indices, output_size=list(sizes.values()), axes=axes
-    )
-    with jax.enable_x64("64" in dtype):
-        assert unpool(values).dtype == dtype
-        assert_close(unpool(values), expected.astype(float))
-        if dtype in generate.TOLERANCES:
-            cotangent, gradient = generate.data(rng, expected.shape, dtype), np.zeros(shape)
-            for target, at in source.items():
-                gradient[at] = cotangent[target]
-            assert_close(jax.vjp(unpool, values)[1](cotangent)[0], gradient)
+@pytest.mark.parametrize("op", ["avg", "max"])
+def test_one_bin_needs_the_memory_of_a_global_pool(op):
+    adaptive = functools.partial(getattr(jaxops, f"adaptive_{op}_pool"), output_size=1)
+    used = [
+        temporary_bytes(pool, (8, 223, 223, 64))
+        for pool in (adaptive, getattr(jaxops, f"global_{op}_pool"))
+    ]
+    assert used[0] <= used[1] + 1e4
+
+
+@pytest.mark.parametrize(("shape", "size"), [((20000, 7), (3, 3000)), ((7, 20000), (3000, 3))])
+@pytest.mark.parametrize("op", ["avg", "max"])
+def test_axes_shrink_before_they_grow(op, shape, size):
+    pool = functools.partial(getattr(jaxops, f"adaptive_{op}_pool"), output_size=size)
+    assert temporary_bytes(pool, shape) < 5e6
+
+
+@pytest.mark.parametrize("pool", [jaxops.adaptive_avg_pool, jaxops.adaptive_max_pool])
+def test_planning_allocates_nothing_that_grows(pool):
+    tracemalloc.start()
+    jax.eval_shape(lambda x: pool(x, 50_000_001), jax.ShapeDtypeStruct((3,), "float32"))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1e7
 
 
 def test_unpool_takes_the_whole_input_shape_beside_axes():

@@ -1,8 +1,10 @@
 """The public surface, and the rules on what may import what."""
 
 import ast
+import importlib.metadata
 import inspect
 import pathlib
+import pydoc
 import subprocess
 import sys
 
@@ -20,11 +22,14 @@ PACKAGE = pathlib.Path(jaxops.__file__).parent
 
 
 def test_the_catalogue_has_every_op_and_layer():
-    assert sorted(catalogue.OPS) == catalogue.NAMES
-    layers = sorted(entry.layer for entry in catalogue.OPS.values())
+    shapes = {entry.kind.infer.__name__ for entry in catalogue.OPS.values() if entry.kind.infer}
+    assert sorted([*catalogue.NAMES, *shapes, "pool_mask", "portable"]) == jaxops.__all__
+    layers = sorted({entry.layer for entry in catalogue.OPS.values()} - {None})
     assert jaxops.nnx.__all__ == jaxops.linen.__all__ == [*layers, "summary"]
-    shapes = {entry.shape_function.__name__ for entry in catalogue.OPS.values()}
-    assert shapes == set(jaxops.__all__) - set(catalogue.NAMES)
+
+
+def test_the_version_is_that_of_the_distribution():
+    assert jaxops.__version__ == importlib.metadata.version("jaxops")
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -33,16 +38,19 @@ def test_every_public_name_has_an_example(module):
 
 
 @pytest.mark.parametrize("module", [jaxops.nnx, jaxops.linen])
-@pytest.mark.parametrize("name", catalogue.NAMES)
-def test_layers_take_the_options_of_their_functions(name, module):
+@pytest.mark.parametrize(
+    "name", [name for name, e in catalogue.OPS.items() if e.layer not in (None, "SegmentPool")]
+)
+def test_layers_show_the_options_of_their_functions(name, module):
     def defaults(parameters, others):
         return {key: p.default for key, p in parameters.items() if key not in others}
 
-    constructor = getattr(module, catalogue.OPS[name].layer).__init__
-    expected = defaults(catalogue.parameters(name), ("x", "values", "indices", "mask"))
+    layer, arrays = getattr(module, catalogue.OPS[name].layer), ("x", "values", "indices", "boxes")
+    expected = defaults(catalogue.parameters(name), (*arrays, "mask", "weights"))
     expected |= {"output_size": None} if name == "max_unpool" else {}
-    parameters = inspect.signature(constructor).parameters
+    parameters = inspect.signature(layer.__init__).parameters
     assert defaults(parameters, ("self", "parent", "name", "learn_p")) == expected
+    assert all(f"{key}: " in pydoc.render_doc(layer) for key in expected)
 
 
 def test_importing_starts_no_backend_and_no_flax():
@@ -69,7 +77,8 @@ def imports(path):
         ("", ("jax._src.", "flax.core.")),
         ("_plan", ("jax.", "numpy.", "jaxops._kernels.", "jaxops._ops.")),
         ("_kernels", ("flax.", "jaxops._ops.")),
-        ("_layers", ("flax.", "jaxops._kernels.")),
+        ("_ops", ("flax.", "jaxops._layers.")),
+        ("_layers", ("jaxops._kernels.",)),
         ("compat", ("flax.", "jaxops._kernels.")),
     ],
 )

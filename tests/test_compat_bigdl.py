@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from generate import assert_close
+from compare import assert_close
 
 from jaxops.compat.bigdl import AveragePooling1D, Max, Prod
 
@@ -50,7 +50,10 @@ def test_recorded(case):
 
         y, gradient = both(x, array(case, "grad_output", "expected_shape"))
         recorded = array(case, "expected_grad", "input_shape")
-        assert_close(np.asarray(gradient)[agreed_inputs], recorded[agreed_inputs])
+        terms = np.zeros(x.shape)
+        if isinstance(layer, AveragePooling1D):  # shares of either sign are summed
+            terms = jax.vjp(layer, x)[1](abs(array(case, "grad_output", "expected_shape")))[0]
+        assert_close(*(np.asarray(a)[agreed_inputs] for a in (gradient, recorded, terms)))
     else:
         y = layer(x)
     assert (y.dtype, y.shape) == (expected.dtype, expected.shape)

@@ -3,6 +3,7 @@ import json
 import math
 
 import flax.linen as nn
+import formulas
 import generate
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,10 @@ import numpy as np
 import optax
 import pytest
 import reference
+from compare import check_values_and_gradient
 from flax import nnx
 
-from jaxops.compat import bigdl
+from jaxops.compat import bigdl, dl4j
 from jaxops.compat.dl4j import (
     Divisor,
     InputType,
@@ -59,12 +61,15 @@ def test_pooling_against_a_loop(seed):
     x = generate.data(rng, shape, hostile=op == "max")
 
     def expect(cotangent):
-        return reference.pool(
-            op, x, taps, cotangent=cotangent, count_include_pad=include, p=int(extra)
-        )
+        formula, options = {
+            "max": (formulas.maximum, {}),
+            "avg": (formulas.mean, {"count_include_pad": include}),
+            "lp": (formulas.norm, {"p": int(extra)}),
+        }[op]
+        return reference.pool(formula, x, taps, cotangent=cotangent, **options)
 
     assert config.output_shape(shape) == expect(1).values.shape
-    generate.check_values_and_gradient(lambda x: pooling2d(x, config), x, expect, rng)
+    check_values_and_gradient(lambda x: pooling2d(x, config), x, expect, rng)
     assert Pooling2DConfig.from_properties(json.loads(json.dumps(config.to_properties()))) == config
 
 
@@ -206,3 +211,22 @@ def test_all_five_classes_train_in_one_model(system):
     for _ in range(100):
         last, parameters = step(parameters)
     assert last < first / 10
+
+
+@pytest.mark.parametrize("layer", [ZeroPaddingLayer(1, 2), ZeroPaddingLayer(1, 2, 3, 4)])
+def test_a_repr_can_be_typed_back_in(layer):
+    assert eval(repr(layer)) == layer == dataclasses.replace(layer)
+    assert dataclasses.replace(layer, padding=(1, 2)) == ZeroPaddingLayer(padding=(1, 2))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Pooling2DConfig(kh=1, kw=2, sh=1, sw=1, type="AVG"),
+        bigdl.AveragePooling1D(3),
+        bigdl.Max(1),
+        bigdl.Prod(),
+    ],
+)
+def test_the_other_reprs_can_be_typed_back_in(layer):
+    assert eval(repr(layer), vars(dl4j) | vars(bigdl)) == layer

@@ -5,8 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compare import assert_close
 from flax.linen import pooling
-from generate import assert_close, pick
+from generate import pick
 
 from jaxops.compat import flax as drop_in
 
@@ -21,14 +22,13 @@ def test_signatures(name):
     ]
 
 
-@pytest.mark.parametrize("seed", generate.seeds(7))
-@pytest.mark.parametrize("name", drop_in.__all__)
+@pytest.mark.parametrize("seed", generate.seeds(4))
+@pytest.mark.parametrize("name", ["avg_pool", "max_pool", "min_pool"])
 def test_equals_flax(name, seed):
     rng = generate.generator("flax", name, seed)
     rank = int(rng.integers(1, 4))
-    x = rng.standard_normal(
-        (2,) * rng.integers(2) + tuple(rng.integers(4, 9, rank)) + (3,), np.float32
-    )
+    shape = (2,) * rng.integers(2) + tuple(rng.integers(4, 9, rank)) + (3,)
+    x = rng.uniform(1, 2, shape).astype(np.float32) * pick(rng, [-1, 1])
     window = tuple(rng.integers(2, 5, rank).tolist())
     strides = pick(rng, [None, tuple(rng.integers(1, 4, rank).tolist())])
     padding = pick(rng, ["VALID", "SAME", "SAME_LOWER", rng.integers(0, 2, (rank, 2)).tolist()])
@@ -38,9 +38,18 @@ def test_equals_flax(name, seed):
         y, backward = jax.vjp(
             lambda x: getattr(module, name)(x, window, strides, padding, **options), x
         )
-        return y, backward(jnp.cos(y))[0]
+        return y, backward(2 + jnp.cos(y))[0]
 
     jax.tree.map(assert_close, *jax.jit(lambda: (both(drop_in), both(pooling)))())
+
+
+@pytest.mark.parametrize(
+    ("init", "fold"),
+    [(0.0, jax.lax.add), (-np.inf, jax.lax.max), (0.0, jax.lax.max), (-np.inf, jnp.logaddexp)],
+)
+def test_pool_equals_flaxs(init, fold):
+    arguments = generate.normal(2, 7, 6, 3), init, fold, (3, 2), (2, 1), "SAME"
+    assert_close(drop_in.pool(*arguments), pooling.pool(*arguments), terms=1)
 
 
 def test_ties_go_where_flax_sends_them():

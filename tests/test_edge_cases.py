@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from generate import assert_close, under_each_method
+from compare import assert_close, under_each_method
 
 import jaxops as jo
 
@@ -93,3 +93,23 @@ def test_masks():
     assert jo.reduce_max(x, 1, mask=mask, return_indices=True) == (-2, 1)
     assert jo.avg_pool(x, 4, mask=mask) == -3
     assert jo.max_pool(x, 4, mask=mask, return_indices=True) == (-2, 1)
+
+
+def test_a_gap_reads_as_nan():
+    x = column([4, NAN, NAN, 6])
+    options = {"strides": 1, "padding": "causal", "mask": ~jnp.isnan(x), "empty": NAN}
+    for include in (False, True):
+        means = jo.avg_pool(x, 2, count_include_pad=include, **options)
+        assert_close(means, column([2 if include else 4, 4, NAN, 6]))
+
+
+def test_a_deviation_beside_a_large_mean():
+    x = column([5000.3, 5000.3, 5000.3, 5000.4, 5000.5])
+    for y in under_each_method(lambda x: jo.std_pool(x, 3, strides=1), x):
+        assert y[0, 0] == 0
+        np.testing.assert_allclose(y.ravel(), [0, 0.047, 0.082], atol=5e-4)
+
+
+def test_a_mask_is_not_pooled_across_the_batch():
+    mask = jo.pool_mask([[1, 0, 0, 0], [1, 1, 1, 1]], (2, 4, 5), (3,), strides=1, padding="same")
+    np.testing.assert_array_equal(mask, np.array([[1, 1, 0, 0], [1, 1, 1, 1]], bool), strict=True)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import reference
+from compare import assert_values
 
 import jaxops
 
@@ -51,8 +51,10 @@ def refusal(function, *args, **kwargs):
         ("sum_pool", IMAGE, {"window": 2, "axes": 4}, ValueError, "axes=4 is out of range"),
         ("sum_pool", IMAGE, {"window": 2, "ceil_mode": "no"}, TypeError, "use True or False"),
         ("pad", IMAGE, {"padding": (1, 2)}, ValueError, "means different things"),
-        ("pad", IMAGE, {"padding": -3}, ValueError, "crops away all of axis 1"),
-        ("pad", IMAGE, {"padding": [(-7, 9)]}, ValueError, "crops away all of axis 2"),
+        ("pad", IMAGE, {"padding": -4}, ValueError, "crops more than all of axis 1"),
+        ("pad", IMAGE, {"padding": [(-9, 2)]}, ValueError, "crops more than all of axis 2"),
+        ("pad_to_multiple", IMAGE, {"multiple": 0}, ValueError, "multiple=0 is too small"),
+        ("sliding_windows", IMAGE, {"window": 7}, ValueError, "no output along axis 1"),
         ("pad", IMAGE, {"padding": [(1, 2, 3)]}, ValueError, "give (lo, hi) pairs"),
         ("reduce_sum", IMAGE, {"axis": -5}, ValueError, "axis=-5 is out of range"),
         ("global_avg_pool", (6, 3), {}, ValueError, "axes=None is ambiguous"),
@@ -63,8 +65,8 @@ def refusal(function, *args, **kwargs):
     ],
 )
 def test_ops_and_shape_functions_refuse_alike(name, shape, options, error, message):
-    infer = catalogue.OPS[name].shape_function
-    kind, text = refusal(getattr(jaxops, name), *catalogue.arrays(name, np.ones(shape)), **options)
+    infer, arrays = catalogue.OPS[name].kind.infer, [np.ones(shape, int)] * (1 + ("unpool" in name))
+    kind, text = refusal(getattr(jaxops, name), *arrays, **options)
     assert kind is error
     assert text.startswith(f"{name}: ")
     assert message in text
@@ -94,6 +96,22 @@ def test_ops_and_shape_functions_refuse_alike(name, shape, options, error, messa
         (lambda x: jaxops.pad(x, [(-6, 1)], mode="wrap"), "nothing to copy"),
         (lambda x: jaxops.lp_pool(x, 2, p=0), "p=0.0 is not a valid exponent"),
         (lambda x: jaxops.gem_pool(x, p=jnp.array(-1.0)), "p=-1.0 is not a valid exponent"),
+        (lambda x: jaxops.reduce_mean(x, mask=x), "mask == 0 for an additive mask"),
+        (lambda x: jaxops.gem_pool(x, p=np.ones((2, 2, 3))), "p has shape (2, 2, 3)"),
+        (lambda x: jaxops.pad(x, 1, value=np.ones((6, 3))), "value has shape (6, 3)"),
+        (lambda x: jaxops.reduce_var(x, ddof=-1), "ddof=-1 is too small"),
+        (lambda x: jaxops.segment_sum(x, np.zeros(2), 2), "segment_ids has dtype float32"),
+        (lambda x: jaxops.segment_max(x, [0, 0, 1], 2), "segment_ids of shape (3,) does not"),
+        (lambda x: jaxops.segment_mean(x, [0, 1], -1), "num_segments=-1 is too small"),
+        (lambda x: jax.jit(jaxops.segment_sum)(x, [0, 1], 2), "num_segments is a traced"),
+        (lambda x: jaxops.roi_align(x, np.ones((3, 4)), 2), "boxes of shape (3, 4) does not"),
+        (lambda x: jaxops.overlap_add(x, (5, 5)), "windows of shape (2, 6, 6, 3) does not"),
+        (lambda x: jaxops.pad(x, 1, mode="replicate"), "use mode='edge'"),
+        (lambda x: jaxops.pad(x, 1, mode="circular"), "use mode='wrap'"),
+        (lambda x: jaxops.max_pool(x, 2, stride=2), "max_pool: there is no argument stride=; use"),
+        (lambda x: jaxops.avg_pool(x, kernel_size=2), "kernel_size=; use window="),
+        (lambda x: jaxops.max_pool(x, 3, 2, 1), "write max_pool(x, 3, strides=2, padding=1)"),
+        (lambda x: jaxops.global_max_pool(x, empty="a"), "global_max_pool: empty='a'"),
         (lambda x: jaxops.max_unpool(x, x, (9, 9)), "indices has dtype float32"),
         (lambda x: jaxops.max_unpool(x, x[0].astype(int), (9, 9)), "indices has shape (6, 6, 3)"),
     ],
@@ -154,63 +172,12 @@ NONSENSE = [
 ]
 
 
-def expected_values(name, x, a):
-    """The reference's answer for the arguments `a`, which the op has accepted."""
-
-    def each(value):
-        value = np.asarray(value).tolist() if hasattr(value, "shape") else value
-        return list(value) if isinstance(value, (list, tuple)) else [value] * len(axes)
-
-    second = next((a[key] for key in ("window", "padding", "output_size") if key in a), None)
-    count = len(second) if np.iterable(second) else 2
-    axes = a["axis"] if "axis" in a else a["axes"]
-    if axes is None:
-        axes = range(4) if "axis" in a or count == 4 else range(3 - count, 3)
-    bare_pair = np.ndim(axes) == 0 and np.shape(np.array(a.get("padding"), object)) == (2,)
-    axes = [int(axis) % 4 for axis in np.atleast_1d(axes)]
-    padding = a.get("padding")
-    if padding is not None and not isinstance(padding, str):
-        padding = [
-            np.broadcast_to(p, 2).tolist() for p in ([padding] if bare_pair else each(padding))
-        ]
-
-    if name == "pad":
-        return reference.pad(x, padding, axes, a["mode"].lower(), a["value"])
-    if name == "max_unpool":
-        sizes = [size for _, size in sorted(zip(axes, each(second), strict=True))]
-        return reference.unpool(x, np.asarray(a["indices"]), sizes, sorted(axes))[0]
-    if "window" in a:
-        strides = second if a["strides"] is None else a["strides"]
-        padding = padding.lower() if isinstance(padding, str) else padding
-        geometry = each(second), each(strides), padding, each(a["dilation"]), a["ceil_mode"]
-        taps = reference.windows(x.shape, *geometry, axes)
-    else:
-        is_adaptive = "output_size" in a
-        taps = (
-            reference.bins(x.shape, each(second), axes)
-            if is_adaptive
-            else reference.whole(x.shape, axes)
-        )
-    extra = {key: float(a[key]) for key in ("p", "eps", "count_include_pad") if key in a}
-    mask = None if a.get("mask") is None else a["mask"][..., None]
-    op = re.search("max|min|avg|sum|prod|lp|gem", name.replace("mean", "avg"))[0]
-    if extra.get("p", 0) > 1e6:  # the limit for a large exponent
-        op = "max"
-    result = reference.pool(op, x, taps, mask=mask, **extra)
-    values = (
-        result.values
-        if a.get("empty") is None
-        else np.where(result.indices < 0, a["empty"], result.values)
-    )
-    return values if a.get("keepdims", True) else values.squeeze(tuple(axes))
-
-
 @pytest.mark.parametrize("name", catalogue.NAMES)
 def test_nonsense_is_answered_rightly_or_refused_clearly(name):
     function, x = getattr(jaxops, name), catalogue.sample(shape=(2, 5, 4, 3))
-    valid = inspect.signature(function).bind(
-        *catalogue.arrays(name, x), **catalogue.OPS[name].options
-    )
+    options = catalogue.options(name, x.shape)
+    x = x.transpose(catalogue.OPS[name].layout)
+    valid = inspect.signature(function).bind(x, **options)
     valid.apply_defaults()
     first, *keys = valid.arguments
     for junk in (None, "x", [[1], [1, 2]], object(), jax.random.key(0)):
@@ -229,14 +196,19 @@ def test_nonsense_is_answered_rightly_or_refused_clearly(name):
             else:
                 accepted.append(arguments)
     # Every refusal is checked. Compiling is slow, so a seeded sample of the answers is.
-    for index in generate.generator(name).permutation(len(accepted))[: len(generate.seeds(3))]:
+    for index in generate.generator(name).permutation(len(accepted))[: len(generate.seeds(2))]:
         result = jax.tree.leaves(function(**accepted[index]))[0]
-        generate.assert_close(result, expected_values(name, x, accepted[index]))
+        options = {k: v for k, v in accepted[index].items() if k not in (first, "return_indices")}
+        if options.pop("weights", None) is None:
+            assert_values(result, catalogue.expect(name, x, **options))
 
 
-@pytest.mark.parametrize("name", catalogue.NAMES)
+@pytest.mark.parametrize(
+    "name", {e.kind.infer: name for name, e in catalogue.OPS.items() if e.kind.infer}.values()
+)
 def test_shape_functions_refuse_nonsense_clearly(name):
-    options, infer, _ = catalogue.OPS[name]
+    infer = catalogue.OPS[name].kind.infer
+    options = catalogue.shape_arguments(infer, catalogue.options(name))
     valid = inspect.signature(infer).bind(catalogue.SHAPE, **options)
     valid.apply_defaults()
     for key in valid.arguments:

@@ -1,3 +1,6 @@
+import dataclasses
+import inspect
+
 import catalogue
 import flax.linen as nn
 import jax
@@ -5,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from compare import assert_close
 from flax import nnx
-from generate import assert_close
 
 import jaxops
 import jaxops.linen
@@ -22,18 +25,103 @@ def apply(layer, *args, **kwargs):
     return layer(*args, **kwargs)
 
 
-@pytest.mark.parametrize("name", catalogue.NAMES)
+@pytest.mark.parametrize("name", [name for name, e in catalogue.OPS.items() if e.layer])
 def test_layers_equal_their_functions(name):
     x, accepted = catalogue.sample(shape=(1, 12, 6, 2)), catalogue.parameters(name)
-    optional = {"empty": -3, "return_indices": True, "count_include_pad": True, "p": 2.5}
-    optional |= {"eps": 1.0, "value": 4, "dilation": [1, 2]}
-    options = catalogue.OPS[name].options | {k: v for k, v in optional.items() if k in accepted}
-    keywords = {"mask": (x > 1.2) * np.array([1, 0])} if "mask" in accepted else {}
-    expected = getattr(jaxops, name)(*catalogue.arrays(name, x), **options, **keywords)
+    optional = {"empty": -3, "return_indices": True, "count_include_pad": True, "p": 2.5, "ddof": 1}
+    optional |= {"eps": 1.0, "dilation": [1, 2], "aligned": True, "weights": x}
+    optional |= {"mask": (x > 1.2) * np.array([1, 0])}
+    options = catalogue.options(name, x.shape) | {k: optional[k] for k in optional if k in accepted}
+    expected = getattr(jaxops, name)(x, **options)
+    options |= {"reduction": name.removeprefix("segment_")} if "segment" in name else {}
     for module in MODULES:
-        layer = getattr(module, catalogue.OPS[name].layer)(**options)
-        jax.tree.map(assert_close, apply(layer, *catalogue.arrays(name, x), **keywords), expected)
-        assert layer.output_shape(x.shape) == jax.tree.leaves(expected)[0].shape
+        layer = getattr(module, catalogue.OPS[name].layer)
+        at_call = {
+            k: options[k] for k in inspect.signature(layer.__call__).parameters if k in options
+        }
+        layer = layer(**{key: options[key] for key in options if key not in at_call})
+        jax.tree.map(assert_close, apply(layer, x, **at_call), expected)
+        shapes = catalogue.shape_arguments(layer.output_shape, at_call)
+        assert layer.output_shape(x.shape, **shapes) == jax.tree.leaves(expected)[0].shape
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_a_pool_gives_the_mask_of_its_output(module):
+    mask = module.MedianPool(2).output_mask([[1, 0, 0, 0]], (None, 4, 7))
+    assert mask.tolist() == [[True, False]]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_pytorchs_habits_are_met_with_our_spelling(module):
+    with pytest.raises(TypeError, match=r"^MaxPool: .* write MaxPool\(3, strides=2, padding=1\)"):
+        module.MaxPool(3, 2, 1)
+    with pytest.raises(TypeError, match=r"^AvgPool: .* stride=; use strides="):
+        module.AvgPool(3, stride=2)
+    with pytest.raises(ValueError, match=r"^MaxPool: window=3.* gives no output"):
+        apply(module.MaxPool(3), jnp.ones(2))
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_options_are_attributes_that_replace_changes(module):
+    layer = module.LpPool([2], 1, strides=1)
+    assert (layer.window, layer.p, layer.strides, layer.padding) == ((2,), 1, 1, "valid")
+    replaced = dataclasses.replace(
+        layer, window=3, **({"parent": None} if hasattr(layer, "parent") else {})
+    )
+    assert apply(replaced, jnp.array([1.0, 2.0, 4.0])).tolist() == [7]
+
+
+def test_linen_layers_clone_and_take_a_name():
+    layer = jaxops.linen.MaxPool(2, name="pool")
+    assert layer.clone() == layer
+    assert apply(layer.clone(strides=1), jnp.array([1, 2, 4])).tolist() == [2, 4]
+
+
+def test_an_option_assigned_to_an_nnx_layer_takes_effect():
+    layer, x = jaxops.nnx.MaxPool(2), jnp.array([1, 2, 4, 3])
+    layer.strides = 1
+    assert nnx.clone(layer)(x).tolist() == [2, 4, 4]
+    nnx.Sequential(layer).set_attributes(window=3)
+    assert layer(x).tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_a_subclass_overrides_the_call(module):
+    class Doubled(module.GeMPool):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+    assert_close(apply(Doubled(1.0), jnp.array([1.0, 3.0])), 4)
+
+
+def test_subclasses_add_options():
+    class Linen(jaxops.linen.MaxPool):
+        gain: float = 1.0
+
+        @nn.compact
+        def __call__(self, x):
+            return self.param("gain", lambda _: self.gain) * super().__call__(x)
+
+    class Nnx(jaxops.nnx.MaxPool):
+        def __init__(self, gain):
+            super().__init__(2, strides=1)
+            self.gain = gain
+
+        def __call__(self, x):
+            return self.gain * super().__call__(x)
+
+    for layer in (Linen(2, strides=1, gain=3.0), Nnx(3.0)):
+        assert apply(layer, jnp.array([1.0, 2.0, 4.0])).tolist() == [6, 12]
+
+
+@pytest.mark.parametrize("p", [3, [3.0], np.float32([1, 2, 3])])
+def test_an_exponent_is_stored_in_the_shape_given(p):
+    x = jnp.ones((1, 2, 3))
+    for stored in (
+        jaxops.nnx.GeMPool(p).p[...],
+        jaxops.linen.GeMPool(p).init(KEY, x)["params"]["p"],
+    ):
+        np.testing.assert_array_equal(stored, np.float32(p), strict=True)
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -50,6 +138,8 @@ def test_layers_equal_their_functions(name):
         ("MaxUnpool", {"axes": (1, 1)}, "axes=.* repeats"),
         ("AdaptiveMaxPool", {"output_size": 1.5}, "output_size=1.5"),
         ("ReduceMin", {"return_indices": "yes"}, "return_indices='yes'"),
+        ("SegmentPool", {"reduction": "median"}, "reduction='median'"),
+        ("SegmentPool", {"reduction": "sum", "ddof": 1}, "ddof=1 has no effect"),
         ("Pad", {"padding": 1, "mode": "mirror"}, "mode='mirror'"),
     ],
 )

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from generate import assert_close
+from compare import assert_close
 
 import jaxops
 
@@ -70,3 +70,32 @@ def test_a_huge_exponent_gives_the_maximum(name):
     values, gradients = jax.vmap(jax.value_and_grad(NORMS[name][0]), (0, None))(x, 1e9)
     assert_close(values, x.max(1))
     np.testing.assert_array_equal(np.sign(gradients), x == x.max(1, keepdims=True))
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_traced_two_has_the_curvature_of_a_static_one(name):
+    norm, total = NORMS[name]
+    hessian = jax.jit(jax.hessian(norm))(jnp.array([0.0, 2.0]), 2.0)
+    assert_close(hessian, np.diag([0.5 * total([1, 0]) ** 0.5, 0]), terms=0.5)
+
+
+@pytest.mark.parametrize("p", [1e-30, 1e-8, 1e-5])
+def test_a_tiny_exponent_gives_the_geometric_mean(p):
+    value, gradient = jax.value_and_grad(NORMS["gem"][0])(jnp.array([1.0, 4.0]), p)
+    assert_close(value, 2)
+    assert_close(gradient, [1, 0.25])
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (2, 3)])
+def test_an_exponent_for_each_channel(axes):
+    x = np.random.default_rng(0).uniform(0.5, 2, (2, 3, 3, 3)).astype(np.float32)
+    p = np.float32([1, 2.5, 6])
+
+    def expected(p):
+        each = np.reshape(p, (3, 1, 1)) if axes == (2, 3) else p
+        return (x.astype(float) ** each).mean(axes) ** (1 / p)
+
+    assert_close(jaxops.gem_pool(x, p=p, axes=axes), expected(p))
+    assert_close(jaxops.gem_pool(x, p=[2.0], axes=axes), expected(np.full(3, 2.0)))
+    slopes = (expected(np.float64(p) + 1e-6) - expected(np.float64(p) - 1e-6)).sum(0) / 2e-6
+    assert_close(jax.grad(lambda p: jaxops.gem_pool(x, p=p, axes=axes).sum())(p), slopes)

@@ -1,53 +1,62 @@
 import functools
 
+import catalogue
 import generate
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import reference
-from generate import pick, seeds
+from compare import check_values_and_gradient
+from kinds import MODES
 
 import jaxops
 
-MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
 
-
-def random_case(rng, large=False):
-    shape, axes = generate.shape_around(rng, rng.integers(1, 9, rng.integers(1, 4)), large)
-    while True:
-        padding = [tuple(pick(rng, [-2, -1, 0, 1, 2, 3, 19]) for _ in "lh") for _ in axes]
-        if all(
-            shape[a] + min(lo, 0) + min(hi, 0) > 0
-            for a, (lo, hi) in zip(axes, padding, strict=True)
-        ):
-            return shape, padding, axes
-
-
-@pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.parametrize("padding", [[(2, 1), (0, 3)], [(19, -1), (1, 9)]], ids=["narrow", "wide"])
 @pytest.mark.parametrize("mode", MODES)
-def test_values_and_gradients(mode, seed):
-    rng = generate.generator("pad", mode, seed)
-    shape, padding, axes = random_case(rng, large=seed == 0)
-    x, value = generate.data(rng, shape, hostile=True), -2.5 * (mode == "constant")
-
-    def expect(cotangent):
-        gradient = reference.pad_gradient(shape, cotangent, padding, axes, mode)
-        return reference.Result(reference.pad(x, padding, axes, mode, value), None, gradient)
-
-    function = functools.partial(jaxops.pad, padding=padding, mode=mode, value=value, axes=axes)
-    generate.check_values_and_gradient(function, x, expect, rng)
+def test_each_mode(mode, padding):
+    rng, options = generate.generator(mode), {"padding": padding, "mode": mode}
+    x = generate.data(rng, (2, 5, 4, 9), hostile=True)
+    function = functools.partial(jaxops.pad, **options)
+    check_values_and_gradient(
+        function, x, lambda g: catalogue.expect("pad", x, cotangent=g, **options), rng
+    )
 
 
-@pytest.mark.parametrize("dtype", generate.DTYPES)
-@pytest.mark.parametrize("mode", ["constant", "reflect"])
-def test_dtypes(mode, dtype):
-    rng = generate.generator("pad", mode, dtype)
-    shape, padding, axes = random_case(rng)
-    x = generate.data(rng, shape, dtype)
-    with jax.enable_x64("64" in dtype):
-        result = jaxops.pad(x, padding, mode=mode, axes=axes)
-    np.testing.assert_array_equal(result, reference.pad(x, padding, axes, mode), strict=True)
+@pytest.mark.parametrize(
+    ("amounts", "expected"), [((-3, 0), []), ((-4, 2), [-1]), ((5, -6), [-1, -1]), ((2, -5), [])]
+)
+def test_constant_padding_crops_past_the_input(amounts, expected):
+    def padded(x):
+        return jaxops.pad(x, [amounts], value=-1)
+
+    assert padded(jnp.array([1, 2, 3])).tolist() == expected
+    assert jax.grad(lambda x: padded(x).sum())(jnp.ones(3)).tolist() == [0, 0, 0]
+
+
+def test_a_colour_fills_the_border():
+    image, colour = np.zeros((1, 2, 2, 3), np.uint8), (124, 116, 104)
+    expected = np.tile(np.uint8(colour), (1, 4, 4, 1))
+    expected[:, 1:3, 1:3] = 0
+    np.testing.assert_array_equal(jaxops.pad(image, 1, value=colour), expected, strict=True)
+    first = jaxops.pad_to_size(
+        image.transpose(0, 3, 1, 2),
+        4,
+        side="both",
+        value=np.reshape(colour, (3, 1, 1)),
+        axes=(2, 3),
+    )
+    np.testing.assert_array_equal(first, expected.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(("mode", "amount"), [("wrap", 1), ("reflect", 10)])
+def test_the_gradient_grows_in_proportion_to_the_rank(mode, amount):
+    def lines(rank):
+        gradient = jax.jit(jax.grad(lambda x: jnp.sin(jaxops.pad(x, amount, mode=mode)).sum()))
+        x = jax.ShapeDtypeStruct((1, *[4] * rank, 3), "float32")
+        return gradient.lower(x).as_text().count("\n")
+
+    assert lines(6) < 3.5 * lines(2)
 
 
 def test_the_value_is_differentiable():

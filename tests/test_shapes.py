@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import catalogue
@@ -25,24 +26,46 @@ def test_every_small_geometry_has_the_length_of_the_definition(padding):
                 jaxops.pool_shape((n,), k, axes=0, **options)
 
 
-@pytest.mark.parametrize("seed", generate.seeds(10))
-def test_inferred_pool_shapes_are_real(seed):
-    shape, options = generate.geometry(generate.generator("shape", seed))
-    x = jax.ShapeDtypeStruct(shape, "float32")
-    assert jax.eval_shape(lambda x: jaxops.avg_pool(x, **options), x).shape == jaxops.pool_shape(
-        shape, **options
-    )
+SIZED = [name for name, entry in catalogue.OPS.items() if entry.kind.infer and "soft" not in name]
 
 
-@pytest.mark.parametrize("name", catalogue.NAMES)
+@pytest.mark.parametrize("name", SIZED)
+def test_inferred_shapes_are_real(name):
+    infer = catalogue.OPS[name].kind.infer
+    for seed in generate.seeds(3):
+        shape, options = catalogue.random_call(name, generate.generator(name, seed), False)
+        function = functools.partial(getattr(jaxops, name), **options)
+        real = jax.eval_shape(function, jax.ShapeDtypeStruct(shape, "float32")).shape
+        assert infer(shape, **catalogue.shape_arguments(infer, options)) == real
+
+
+@pytest.mark.parametrize("name", SIZED)
 def test_unknown_sizes_flow_through(name):
-    options, infer, _ = catalogue.OPS[name]
+    infer = catalogue.OPS[name].kind.infer
+    options = catalogue.shape_arguments(infer, catalogue.options(name))
     real = jax.eval_shape(catalogue.op(name), catalogue.sample()).shape
     assert infer(list(catalogue.SHAPE), **options) == real
+    if "boxes_shape" in options:
+        options["boxes_shape"] = (None, *options["boxes_shape"][1:])
     assert infer((None, *catalogue.SHAPE[1:]), **options) == (None, *real[1:])
-    partial = infer((4, None, 6, 8), **options)
-    assert all(size in (None, n) for size, n in zip(partial, real, strict=True))
-    assert (None in partial) == (infer in (jaxops.pool_shape, jaxops.pad_shape))
+    partial = infer((4, None, 6, 8), **options)[1:]
+    assert all(size in (None, n) for size, n in zip(partial, real[1:], strict=True))
+    assert (None in partial) == bool({"window", "padding", "multiple"} & set(options))
+
+
+@pytest.mark.parametrize("seed", generate.seeds(6))
+def test_a_pooled_mask_marks_the_windows_that_hold_an_element(seed):
+    rng = generate.generator("pool_mask", seed)
+    shape, options = generate.geometry(rng)
+    mask = rng.random([generate.pick(rng, [n, n, 1]) for n in shape]) < 0.2
+    expected = catalogue.expect("sum_pool", np.ones(shape), mask=mask, **options).values > 0
+    pooled = jax.jit(lambda mask: jaxops.pool_mask(mask, shape, **options))(mask)
+    assert all(pooled.shape[axis] == expected.shape[axis] for axis in options["axes"])
+    np.testing.assert_array_equal(np.broadcast_to(pooled, expected.shape), expected, strict=True)
+
+
+def test_a_short_mask_gains_axes_up_to_the_pooled_ones():
+    assert jaxops.pool_mask(np.ones((2, 6), int), (2, 6, 8, 3), 2).shape == (2, 3, 4)
 
 
 @pytest.mark.parametrize(

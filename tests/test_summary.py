@@ -224,7 +224,7 @@ def test_indices_and_printing():
     ("arguments", "message"),
     [
         ({"model": jaxops.max_pool}, "wrap its layers"),
-        ({"input_shape": (None, 4, 1)}, "give every size"),
+        ({"input_shape": (1, None, 1)}, "give every size"),
         ({"dtype": "float33"}, "dtype='float33'"),
         ({"optimizer": optax.adam}, "optimizer=.* has no init"),
         ({"input_shape": (1, 1, 1)}, "In layer 0 of the model, MaxPool"),
@@ -234,3 +234,64 @@ def test_refusals(arguments, message):
     valid = {"model": nnx.Sequential(jn.MaxPool(2)), "input_shape": (1, 4, 1)}
     with pytest.raises((ValueError, TypeError), match=message):
         jn.summary(**valid | arguments)
+
+
+class NnxBlock(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.conv, self.norm = nnx.Conv(2, 2, (3, 3), rngs=rngs), nnx.BatchNorm(2, rngs=rngs)
+        self.head = nnx.Linear(2, 5, rngs=rngs)
+
+    def __call__(self, x, bias, *, pool):
+        x = x + nnx.relu(self.norm(self.conv(x)))
+        return self.head(jaxops.lp_pool(x, 2) if pool else x) + bias
+
+
+class LinenBlock(nn.Module):
+    @nn.compact
+    def __call__(self, x, bias, *, pool):
+        x = x + nn.relu(nn.BatchNorm(False)(nn.Conv(2, (3, 3))(x)))
+        return nn.Dense(5)(jaxops.lp_pool(x, 2) if pool else x) + bias
+
+
+@pytest.mark.parametrize(("module", "block"), [(jn, NnxBlock), (jl, LinenBlock)])
+def test_a_model_written_as_a_class(module, block):
+    summary = module.summary(block(), (None, 8, 8, 2), jnp.ones(5), pool=True)
+    rows = [(row.output_shape, row.parameters, row.receptive_field.size) for row in summary.layers]
+    assert rows == [
+        ((None, 8, 8, 2), 38, (3, 3)),
+        ((None, 8, 8, 2), 4, (3, 3)),
+        ((None, 4, 4, 5), 15, (4, 4)),
+    ]
+    assert summary.layers[-1].receptive_field.step == (2, 2)
+    assert max(map(len, str(summary).splitlines())) <= 80
+    inputs = jax.ShapeDtypeStruct((3, 8, 8, 2), "float32"), (5,)
+    (whole,) = module.summary(block(), *inputs, pool=False, depth=0).layers
+    assert (whole.output_shape, whole.parameters) == ((3, 8, 8, 5), 57)
+
+
+def test_batch_statistics_do_not_widen_the_field():
+    rngs = nnx.Rngs(0)
+    conv, norm = nnx.Conv(1, 4, (3, 3), rngs=rngs), nnx.BatchNorm(4, rngs=rngs)
+    model = nnx.Sequential(conv, norm, nnx.relu, jn.MaxPool(2))
+    field = jn.summary(model, (2, 16, 16, 1)).layers[-1].receptive_field
+    assert (field.size, field.step) == ((4, 4), (2, 2))
+
+
+def test_a_flat_input_has_the_fields_of_its_image():
+    flat = dl4j.InputType.convolutional_flat(6, 6, 2)
+    preprocessor = dl4j.ZeroPaddingLayer(1).get_preprocessor_for_input_type(flat)
+    model = nnx.Sequential(preprocessor, jn.MaxPool(3, strides=2, axes=(2, 3)))
+    field = jn.summary(model, (4, 72)).layers[-1].receptive_field
+    assert (field.size, field.step) == ((3, 3), (2, 2))
+
+
+def test_the_estimate_counts_what_happens_inside_a_nested_module():
+    inner = nn.Sequential([nn.Conv(16, (3, 3)) for _ in range(4)])
+    summary = jl.summary(nn.Sequential([inner]), (8, 64, 64, 16))
+    assert len(summary.layers) == 1
+    activation = 8 * 64 * 64 * 16 * 4
+    compiled = summary.compiled_bytes(training=True)
+    assert 4 * activation < compiled <= summary.training_bytes + activation  # and the input
+    assert summary.training_bytes >= 21e6
+    assert 2 * activation < summary.compiled_bytes(training=False) < compiled

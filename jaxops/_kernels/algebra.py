@@ -1,9 +1,10 @@
 """The operations that ops fold with, and the dtypes that they work in."""
 
 import enum
+import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,22 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+Parts: TypeAlias = tuple[Array, ...]
+"""What is known of a group of elements, such as its sum, or its maximum and where that is."""
+
+
+class Monoid(Protocol):
+    """A way to join groups of elements, which gives one result in any order and grouping."""
+
+    def blank(self, parts: Parts) -> tuple[Any, ...]:
+        """The parts of a group with no elements, in the dtypes of `parts`."""
+
+    def merge(self, groups: Sequence[Parts]) -> Parts: ...
+
 
 class Op(enum.Enum):
+    """The monoids of one part, which XLA can reduce by itself."""
+
     MAX = "max"
     MIN = "min"
     SUM = "sum"
@@ -21,13 +36,6 @@ class Op(enum.Enum):
     @property
     def combine(self) -> Callable[[Array, Array], Array]:
         return {"max": lax.max, "min": lax.min, "sum": lax.add, "prod": lax.mul}[self.value]
-
-    def may_drop_nan(self, dtype: DTypeLike) -> bool:
-        """Whether XLA's reduction cannot be trusted with NaN.
-
-        On JAX 0.10 for CPU, a max or a min drops it from 4096 elements up.
-        """
-        return self in (Op.MAX, Op.MIN) and jnp.issubdtype(dtype, jnp.floating)
 
     def identity(self, dtype: DTypeLike) -> Any:
         """The result over no elements."""
@@ -42,9 +50,51 @@ class Op(enum.Enum):
         largest = math.inf if np.isinf(np.array(math.inf, dtype)) else float(jnp.finfo(dtype).max)
         return np.array(-largest if self is Op.MAX else largest, dtype)
 
+    def blank(self, parts: Parts) -> tuple[Any, ...]:
+        return tuple(self.identity(part.dtype) for part in parts)
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        return tuple(functools.reduce(self.combine, part) for part in zip(*groups, strict=True))
+
     def masked(self, x: Array, mask: Array | None) -> Array:
         """`x` with the elements that take no part made harmless."""
         return x if mask is None else jnp.where(mask, x, self.identity(x.dtype))
+
+    def beats(self, a: Array, b: Array) -> Array:
+        """Whether `a` is strictly the better extreme. NaN beats every number."""
+        return ~(a <= b if self is Op.MAX else a >= b) & (b == b)
+
+
+def ignores_repeats(monoid: Monoid) -> bool:
+    return monoid in (Op.MAX, Op.MIN) or isinstance(monoid, FirstExtreme)
+
+
+def blanked(monoid: Monoid, parts: Parts, keep: Array | None) -> Parts:
+    """`parts` where `keep` holds, and an empty group elsewhere."""
+    if keep is None:
+        return parts
+    pairs = zip(parts, monoid.blank(parts), strict=True)
+    return tuple(jnp.where(keep, part, blank) for part, blank in pairs)
+
+
+NOWHERE = np.int32(np.iinfo(np.int32).max)
+
+
+class FirstExtreme:
+    """(value, index) of a max or min. Both come from one comparison, so they cannot disagree."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+
+    def blank(self, parts: Parts) -> tuple[Any, ...]:
+        return self.op.identity(parts[0].dtype), NOWHERE
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        (best, first), *others = groups
+        for value, index in others:
+            wins = self.op.beats(value, best) | ((index < first) & ~self.op.beats(best, value))
+            best, first = jnp.where(wins, value, best), jnp.where(wins, index, first)
+        return best, first
 
 
 def mean_dtype(dtype: DTypeLike) -> np.dtype:
@@ -55,12 +105,22 @@ def mean_dtype(dtype: DTypeLike) -> np.dtype:
     return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
 
 
+def real_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype of a magnitude."""
+    return jnp.finfo(mean_dtype(dtype)).dtype
+
+
 def sum_dtype(dtype: DTypeLike) -> np.dtype:
     """The dtype of a sum or a product."""
     return jax.eval_shape(jnp.sum, jax.ShapeDtypeStruct((1,), dtype)).dtype
 
 
-def widened(x: Array, result: np.dtype) -> Array:
-    """`x` in the dtype in which a `result` is accumulated."""
-    narrow = jnp.issubdtype(result, jnp.floating) and result.itemsize < 4
-    return lax.convert_element_type(x, np.float32 if narrow else result)
+def wide_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype that `dtype` accumulates in."""
+    dtype = np.dtype(dtype)
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if narrow else dtype
+
+
+def widened(x: Array) -> Array:
+    return lax.convert_element_type(x, wide_dtype(x.dtype))

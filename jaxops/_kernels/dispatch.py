@@ -1,61 +1,88 @@
-"""How a kernel is compiled, and how it picks a method for each platform."""
+"""How a kernel is compiled and sharded."""
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any, cast
 
 import jax
-from jax import lax
+from jax import Array
 from jax.sharding import AxisType, PartitionSpec
 
+from jaxops._kernels.indexing import with_rank
+from jaxops._kernels.methods import is_portable
 from jaxops._plan.errors import Function
-from jaxops._plan.reductions import ReducePlan
+from jaxops._plan.patches import PatchPlan
+from jaxops._plan.plans import Plan
+from jaxops._plan.sizes import is_symbolic
+from jaxops._plan.windows import WindowPlan
 
-METHODS = ("tuned", "plain")
-
-# `with forced_method("plain"):` runs one method on any platform. It is part of jit's cache key.
-forced_method = jax.make_user_context(None)
-
-
-def by_platform(tuned: Callable[..., Any], plain: Callable[..., Any], *args: Any) -> Any:
-    """`tuned` on CPU, where it was measured, and XLA's own form elsewhere."""
-    if forced_method.value is not None:
-        return {"tuned": tuned, "plain": plain}[forced_method.value](*args)
-    return lax.platform_dependent(*args, cpu=tuned, default=plain)
+# While it is set, this is called with the plan, the input and the results of every kernel.
+observer = jax.make_user_context(None)
 
 
 def kernel(function: Function) -> Function:
     """Jit `function(plan, x, *arrays, **options)`, with the plan and the options static.
 
-    Under explicit sharding the body is partitioned automatically, and its outputs are
-    sharded as `x` is. That spares every gather and reshape a sharding rule of its own.
+    The function makes its results in the plan's `pooled_shape`, and they leave in its
+    `output_shape`. An array in a parameter named `mask` arrives as bools, with the rank of `x`.
 
-    A `mask` comes first among the arrays. It arrives as bools, with the rank of `x`.
+    Under explicit sharding the body is partitioned automatically, and its outputs are sharded as
+    the plan says. That spares every gather and reshape a sharding rule of its own.
     """
-    parameters = inspect.signature(function).parameters.values()
-    takes_mask = any(p.name == "mask" for p in parameters)
+    parameters = inspect.signature(function).parameters
+    array_names = list(parameters)[1:]
+
+    def body(plan: Plan, *arrays: Any, **options: Any) -> Any:
+        named = dict(zip(array_names, arrays, strict=False))
+        if named.get("mask") is not None:
+            named["mask"] = with_rank(named["mask"].astype(bool), len(plan.shape))
+        plan = _with_outputs(plan)
+        results = function(plan, **named, **options)
+        return jax.tree.map(lambda y: y.reshape(plan.output_shape), results)
 
     @functools.wraps(function)
-    def partitioned(plan: Any, x: jax.Array, *arrays: Any, **options: Any) -> Any:
-        body = functools.partial(function, plan, **options)
-        if takes_mask and arrays[0] is not None:
-            mask = arrays[0].astype(bool)
-            arrays = (mask if mask.ndim == x.ndim else mask[..., None], *arrays[1:])
-        sharding = jax.typeof(x).sharding
-        mesh = sharding.mesh
-        kinds = zip(mesh.axis_names, mesh.axis_types or (), strict=True)
+    def partitioned(plan: Plan, *arrays: Any, **options: Any) -> Any:
+        run: Any = functools.partial(body, **options)
+        meshes = [jax.typeof(a).sharding.mesh for a in jax.tree.leaves((arrays, plan))]
+        mesh = next((m for m in (jax.sharding.get_abstract_mesh(), *meshes) if not m.empty), None)
+        kinds = zip(mesh.axis_names, mesh.axis_types, strict=True) if mesh else ()
         explicit = tuple(name for name, kind in kinds if kind == AxisType.Explicit)
         with jax.named_scope(f"jaxops.{function.__name__}"):
-            if not explicit:
-                return body(x, *arrays)
-            spec = tuple(sharding.spec)
-            spec = plan.collapse(spec, None) if isinstance(plan, ReducePlan) else spec
+            if mesh is None or not explicit:
+                return run(plan, *arrays)
+            spec = plan.output_sharding(tuple(jax.typeof(arrays[0]).sharding.spec))
             automatic = jax.sharding.auto_axes(
-                body, axes=explicit, out_sharding=PartitionSpec(*spec)
+                run, axes=explicit, out_sharding=PartitionSpec(*spec)
             )
             with jax.sharding.use_abstract_mesh(mesh):
-                return automatic(x, *arrays)
+                return automatic(plan, *jax.tree.map(_on_current_mesh, arrays))
 
-    options = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
-    return cast(Function, jax.jit(partitioned, static_argnums=0, static_argnames=options))
+    static = [name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY]
+    compiled = jax.jit(partitioned, static_argnames=static)
+
+    @functools.wraps(function)
+    def call(plan: Plan, *arrays: Any, **options: Any) -> Any:
+        # A converter swaps JAX's functions for its own while it traces. No cache may keep those.
+        results = (partitioned if is_portable() else compiled)(plan, *arrays, **options)
+        if observer.value is not None:
+            observer.value(plan, arrays[0], results)
+        return results
+
+    return cast(Function, call)
+
+
+def _on_current_mesh(a: Array) -> Array:
+    """`auto_axes` cannot send a gradient back to an array that was made before the mesh was set."""
+    if not jax.typeof(a).sharding.mesh.empty:
+        return a
+    return jax.lax.select(jax.numpy.ones((), bool), a, a)
+
+
+def _with_outputs(plan: Any) -> Any:
+    """Tell JAX that a symbolic length gives at least one window, which it cannot prove."""
+    if isinstance(plan, PatchPlan):
+        return plan._replace(pool=_with_outputs(plan.pool))
+    if not isinstance(plan, WindowPlan) or not any(is_symbolic(w.length) for w in plan.windows):
+        return plan
+    windows = [w._replace(outputs=jax.core.max_dim(w.outputs, 1)) for w in plan.windows]
+    return plan._replace(windows=tuple(windows))

@@ -1,6 +1,6 @@
 """Positions along an axis, and reads at them, in the forms that XLA fuses well."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxops._kernels.fence import fence
-from jaxops._plan.sizes import Shape, Size, known
+from jaxops._plan.sizes import Shape, Size, known, resized
 
 
 def positions(count: Size) -> Array:
@@ -49,20 +48,15 @@ def pad_axis(x: Array, fill: Any, lo: Size, hi: Size, axis: int) -> Array:
     return lax.pad(x, np.array(fill, x.dtype), amounts)
 
 
-def transposed(
-    backward: Callable[..., Array], output_shape: Shape, tangent: Array, *residuals: Any
-) -> Array:
-    """Apply to `tangent` the linear map whose transpose is `backward(cotangent, *residuals)`.
+def split_axis(x: Array, axis: int, *lengths: Size) -> Array:
+    return x.reshape(*x.shape[:axis], *lengths, *x.shape[axis + 1 :])
 
-    In a `custom_jvp` rule, this makes reverse mode run `backward` as written. Unlike
-    `custom_vjp`, it leaves forward mode and higher derivatives working.
-    """
 
-    def forward(tangent: Array, *residuals: Any) -> Array:
-        # Made from the tangent, the example carries its sharding.
-        example = lax.full_like(tangent, 0, shape=output_shape)
-        return jax.linear_transpose(lambda g: backward(g, *residuals), example)(tangent)[0]
+def full_along(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
+    """`x`, which broadcasts to `shape`, at full length on `axes`."""
+    return jnp.broadcast_to(x, resized(x.shape, {axis: shape[axis] for axis in axes}))
 
-    # The fence keeps a gather's choice of layout from costing a copy of the gradient.
-    # Without the checkpoint, every mask made from the residuals would be kept as well.
-    return jax.checkpoint(forward, prevent_cse=False)(fence(tangent), *residuals)
+
+def with_rank(x: Array, rank: int) -> Array:
+    """`x` with trailing axes of length 1."""
+    return lax.expand_dims(x, range(x.ndim, rank))

@@ -1,78 +1,137 @@
-"""The product over whole axes.
+"""Products over any kind of group, which cannot overflow on the way.
 
-Its derivative multiplies out the other factors and never divides. That is exact at zeros, at
-every order, and stays right when only the whole product underflows.
+The derivative for a factor is the product of the others. That is the whole product over the
+factor, in scaled numbers, unless the factor is *special*: zero, infinite or NaN. So training also
+finds the product without the special factors, which is the derivative for one that is alone.
 """
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops._kernels.algebra import Op, sum_dtype, widened
+from jaxops._kernels import methods, scaled
+from jaxops._kernels.algebra import Op, Parts, sum_dtype, wide_dtype, widened
+from jaxops._kernels.derivatives import nonlinear
 from jaxops._kernels.dispatch import kernel
-from jaxops._kernels.fence import fence
-from jaxops._kernels.indexing import along, pad_axis, positions
-from jaxops._kernels.reductions import SLABS, Axes, reduce_terms
-from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import ceil_div, known
+from jaxops._kernels.portable.base import Method
+from jaxops._kernels.routines import Routine, Spec
+from jaxops._plan.plans import Plan
+
+# Flags for the special factors of a group. Zero times infinity is NaN, which sets both.
+ZERO, INFINITE, SEVERAL = 1, 2, 4
 
 
 @kernel
-def reduce_prod(plan: ReducePlan, x: Array, mask: Array | None) -> Array:
-    dtype = sum_dtype(x.dtype)
-    return _product(plan.axes, widened(x, dtype), mask).astype(dtype).reshape(plan.output_shape)
+def product(plan: Plan, x: Array, mask: Array | None) -> Array:
+    x = x.astype(sum_dtype(x.dtype))
+    if methods.is_portable() or not jnp.issubdtype(x.dtype, jnp.inexact):
+        return _plain_products(plan, x, mask)
+    return _products(plan, x, mask, None)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _product(axes: Axes, x: Array, mask: Array | None) -> Array:
-    return reduce_terms(Op.PROD, axes, Op.PROD.masked, x, mask)
+def _factors(x: Array, mask: Array | None) -> Array:
+    return Op.PROD.masked(widened(x), mask)
 
 
-@_product.defjvp
-def _(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    def tree(x: Array) -> Array:
-        return functools.reduce(_multiply_along, axes, Op.PROD.masked(x, primals[1]))
-
-    return jax.jvp(tree, primals[:1], tangents[:1])
+def _plain(method: Method, x: Array, mask: Array | None) -> Array:
+    return method.reduce(Op.PROD, _factors, x, mask).astype(x.dtype)
 
 
-def _multiply_along(x: Array, axis: int) -> Array:
-    if not known(x.shape[axis]):
-        factors = jnp.moveaxis(x, axis, 0)
-        product, _ = lax.scan(lambda a, b: (a * b, None), jnp.ones_like(factors[0]), factors)
-        return jnp.expand_dims(product, axis)
-    while (length := x.shape[axis]) != 1:
-        slabs = _slab_count(length)
-        width = max(ceil_div(length, slabs), 1)
-        x = pad_axis(x, 1, 0, slabs * width - length, axis)
-        x = x.reshape(*x.shape[:axis], slabs, width, *x.shape[axis + 1 :])
-        x = fence(_multiply_slabs(axis, x))
-    return x
+def _values(method: Method, x: Array, mask: Array | None, _: None) -> Array:
+    parts = method.fold(scaled.Product(), lambda *here: scaled.split(_factors(*here)), x, mask)
+    return scaled.join(*parts).astype(x.dtype)
 
 
-def _slab_count(length: int) -> int:
-    """Prefer a count that divides the length, as padding costs a pass."""
-    return next((n for n in range(SLABS, 1, -1) if length % n == 0), min(SLABS, length))
+class FlaggedProduct(scaled.Product):
+    """(mantissa, exponent) of the factors that are not special, and flags for those that are."""
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        def both(a: Array, b: Array) -> Array:
+            return a | b | jnp.where(lax.min(a, b) > 0, SEVERAL, 0).astype(a.dtype)
+
+        return *super().merge(groups), functools.reduce(both, [group[2] for group in groups])
 
 
-def _slabs(x: Array, axis: int) -> list[Array]:
-    return [lax.slice_in_dim(x, i, i + 1, axis=axis) for i in range(x.shape[axis])]
+def _flagged(x: Array, mask: Array | None) -> Parts:
+    """A special factor leaves only its sign in the mantissa."""
+    mantissa, exponent = scaled.split(_factors(x, mask))
+    size = abs(mantissa)
+    flags = jnp.where(size >= 1, 0, ZERO) | jnp.where(size < math.inf, 0, INFINITE)
+    sign = jnp.where(jnp.signbit(mantissa.real), -1, 1).astype(mantissa.dtype)
+    special = flags > 0
+    return (
+        jnp.where(special, sign, mantissa),
+        jnp.where(special, 0, exponent),
+        flags.astype(exponent.dtype),
+    )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _multiply_slabs(axis: int, x: Array) -> Array:
-    return functools.reduce(lax.mul, _slabs(x, axis)).squeeze(axis)
+def _forward(method: Method, x: Array, mask: Array | None, _: None) -> tuple[Array, Parts]:
+    x = method.store(x)  # the backward pass must divide by the very factors that went in
+    regular, exponent, flags = method.fold(FlaggedProduct(), _flagged, x, mask)
+    whole = jnp.where(flags & ZERO > 0, regular * 0, regular)
+    whole = jnp.where(flags & INFINITE > 0, whole * math.inf, whole)
+    beside_special = jnp.where(flags & SEVERAL > 0, whole, regular)
+    kept = tuple(map(method.store, (whole, beside_special, exponent)))
+    return scaled.join(whole, exponent).astype(x.dtype), (x, *kept)
 
 
-@_multiply_slabs.defjvp
-def _(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    def product_rule(x: Array, dx: Array) -> Array:
-        own = along(positions(x.shape[axis]), axis, x.ndim)
-        others = [jnp.where(own == i, 1, slab) for i, slab in enumerate(_slabs(x, axis))]
-        return (functools.reduce(lax.mul, others) * dx).sum(axis)
+def _state(plan: Plan, x: Array) -> tuple[Spec, ...]:
+    mantissa = Spec(plan.pooled_shape, wide_dtype(x.dtype))
+    exponent = Spec(plan.pooled_shape, scaled.exponent_dtype(mantissa.dtype))
+    return Spec(x.shape, x.dtype), mantissa, mantissa, exponent
 
-    tangent = jax.checkpoint(product_rule, prevent_cse=False)(*primals, fence(*tangents))
-    return _multiply_slabs(axis, *primals), tangent
+
+def _times(vector: Parts, mantissa: Array, exponent: Array) -> Parts:
+    """A scaled tangent or cotangent times a product. Where it is 0 it stays 0."""
+    return scaled.summand(jnp.where(vector[0] == 0, 0, vector[0] * mantissa), vector[1] + exponent)
+
+
+def _backward(
+    method: Method, g: Array, _: Array, mask: Array | None, __: None, kept: Parts
+) -> Array:
+    x, *views, exponent = kept
+    weighted = [_times(scaled.split(widened(g)), view, exponent) for view in views]
+    if_regular, if_special = (
+        method.spread(scaled.Sum(), tuple(map(method.store, parts))) for parts in weighted
+    )
+    own_mantissa, own_exponent, flags = _flagged(x, mask)
+    mantissa, exponent = (
+        jnp.where(flags > 0, *pair) for pair in zip(if_special, if_regular, strict=True)
+    )
+    dx = scaled.join(mantissa / own_mantissa, exponent - own_exponent)
+    return method.settle(Op.SUM.masked(dx, mask).astype(g.dtype))
+
+
+def _tangent(
+    method: Method, dx: Array, _: Array, mask: Array | None, __: None, kept: Parts
+) -> Array:
+    x, *views, exponent = kept
+
+    def relative_change(special: bool, dx: Array, x: Array, mask: Array | None) -> Parts:
+        own_mantissa, own_exponent, flags = _flagged(x, mask)
+        dx = Op.SUM.masked(Op.SUM.masked(widened(dx), mask), (flags > 0) == special)
+        mantissa, exponent = scaled.split(dx)
+        return scaled.summand(mantissa / own_mantissa, exponent - own_exponent)
+
+    def through(special: bool) -> Array:
+        change = method.fold(scaled.Sum(), functools.partial(relative_change, special), dx, x, mask)
+        return scaled.join(*_times(change, views[special], exponent))
+
+    return (through(False) + through(True)).astype(dx.dtype)
+
+
+def _curvature(plan: Plan, g: Array, x: Array, mask: Array | None, *_: Any) -> Array:
+    """Higher derivatives multiply the factors as they are, which is exact at zeros."""
+    return jax.vjp(lambda x: _plain_products.plainly(plan, x, mask), x)[1](g)[0]
+
+
+_plain_products = Routine("product", _plain)
+_products = nonlinear(
+    "product", _forward, _state, _backward, values=_values, tangent=_tangent, curvature=_curvature
+)

@@ -7,13 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxops._kernels.derivatives import apply_transpose, linear
 from jaxops._kernels.dispatch import kernel
 from jaxops._kernels.indexing import as_index, positions
-from jaxops._plan.resizing import ResizePlan
+from jaxops._kernels.portable.base import Method
+from jaxops._plan.resizing import UnpoolPlan
 
 
 @kernel
-def max_unpool(plan: ResizePlan, values: Array, indices: Array) -> Array:
+def max_unpool(plan: UnpoolPlan, values: Array, indices: Array) -> Array:
+    return _unpooled(plan, values, indices)
+
+
+def _unpool(method: Method, values: Array, indices: Array) -> Array:
+    plan = method.plan
     lengths = [plan.output_shape[axis] for axis in plan.axes]
     size = math.prod(lengths)
 
@@ -38,3 +45,10 @@ def max_unpool(plan: ResizePlan, values: Array, indices: Array) -> Array:
     for axis in kept:
         place = jax.vmap(place, in_axes=axis, out_axes=axis)
     return place(values, indices)
+
+
+def _read_back(method: Method, g: Array, indices: Array) -> Array:
+    return apply_transpose(lambda values: _unpool(method, values, indices), method.plan.shape, g)
+
+
+_unpooled, _ = linear("unpool", _unpool, _read_back)

@@ -1,15 +1,14 @@
 """The ops that are told their output size."""
 
-from typing import Any
+from typing import Literal, overload
 
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels import adaptive, unpooling
+from jaxops._kernels import sums, unpooling
 from jaxops._kernels.algebra import Op
-from jaxops._kernels.extreme_pools import extreme_pool
-from jaxops._kernels.sum_pools import avg_pool
-from jaxops._ops import operands
+from jaxops._ops import families, operands
+from jaxops._ops.operands import Indexed
 from jaxops._plan.arguments import Ints, Sizes
 from jaxops._plan.errors import public
 from jaxops._plan.resizing import adaptive_options, unpool_options
@@ -36,15 +35,29 @@ def adaptive_avg_pool(x: ArrayLike, output_size: Sizes, *, axes: Ints | None = N
     """
     x = operands.array("x", x)
     plan = adaptive_options(output_size, axes).plan(x.shape)
-    if windows := plan.as_windows():
-        return avg_pool(windows, x, None, include_pad=False)
-    return adaptive.adaptive_avg_pool(plan, x)
+    return sums.average(plan.simplest(), x, None, None)
 
 
+@overload
+def adaptive_max_pool(
+    x: ArrayLike,
+    output_size: Sizes,
+    *,
+    axes: Ints | None = None,
+    return_indices: Literal[False] = False,
+) -> Array: ...
+@overload
+def adaptive_max_pool(
+    x: ArrayLike, output_size: Sizes, *, axes: Ints | None = None, return_indices: Literal[True]
+) -> Indexed: ...
+@overload
+def adaptive_max_pool(
+    x: ArrayLike, output_size: Sizes, *, axes: Ints | None = None, return_indices: bool
+) -> Array | Indexed: ...
 @public
 def adaptive_max_pool(
     x: ArrayLike, output_size: Sizes, *, axes: Ints | None = None, return_indices: bool = False
-) -> Any:
+) -> Array | Indexed:
     """The largest element of each bin. The bins are those of `adaptive_avg_pool`.
 
     Args:
@@ -60,10 +73,9 @@ def adaptive_max_pool(
     """
     x = operands.ordered(x)
     plan = adaptive_options(output_size, axes).plan(x.shape)
-    indexed = operands.wants_indices(return_indices, x.shape, plan.axes)
-    if windows := plan.as_windows():
-        return extreme_pool(windows, x, None, None, op=Op.MAX, indexed=indexed)
-    return adaptive.adaptive_max_pool(plan, x, indexed=indexed)
+    return families.extreme(
+        "adaptive_max_pool", Op.MAX, plan.simplest(), x, None, None, return_indices
+    )
 
 
 @public

@@ -1,22 +1,30 @@
 """Checks on the arguments that are arrays, or may be."""
 
-import cmath
 import contextlib
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from jaxops._kernels.algebra import Op
 from jaxops._plan import arguments
 from jaxops._plan.axes import check_mask
 from jaxops._plan.errors import BadType, BadValue, show
-from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import MAX_SIZE, check_indices_fit
-from jaxops._plan.windows import WindowPlan
+from jaxops._plan.plans import Plan
+from jaxops._plan.sizes import MAX_SIZE, Shape, check_indices_fit, resized
+
+Numbers: TypeAlias = ArrayLike | Sequence[Any]
+"""A number, or an array of them, which may be nested lists."""
+Indexed: TypeAlias = tuple[Array, Array]
+"""Extremes, and their indices."""
+
+
+def is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def array(name: str, value: Any) -> Array:
@@ -31,32 +39,53 @@ def array(name: str, value: Any) -> Array:
     raise BadType(f"{show(name, value)} is not an array; pass an array of numbers")
 
 
-def ordered(value: Any) -> Array:
+def ordered(value: Any, name: str = "x") -> Array:
     """The input of an op that compares its elements."""
-    x = array("x", value)
+    x = array(name, value)
     if x.dtype.kind == "c":
-        raise BadType(f"x has dtype {x.dtype}, which has no order; pass abs(x) or x.real")
+        raise BadType(f"{name} has dtype {x.dtype}, which has no order; pass its abs or real part")
     return x
 
 
-def mask(value: Any, plan: WindowPlan | ReducePlan) -> Array | None:
-    if value is None:
-        return None
+def flags(value: Any) -> Array:
+    """A mask, whatever its shape."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
         value = value != 0  # before JAX narrows it to 32 bits
     keep = array("mask", value)
     if keep.dtype.kind not in "biu":
-        raise BadType(f"mask has dtype {keep.dtype}; pass bools or integers, such as mask != 0")
+        raise BadType(
+            f"mask has dtype {keep.dtype}, so it could mean several things; pass mask > 0 for a "
+            "mask of 0 and 1, mask == 0 for an additive mask, or weights= to weight a mean"
+        )
+    return keep
+
+
+def mask(value: Any, plan: Plan) -> Array | None:
+    if value is None:
+        return None
+    keep = flags(value)
     check_mask(keep.shape, plan.shape, plan.axes)
     return keep
 
 
-def indices(value: Any, values: Array) -> Array:
+def weights(value: Any, plan: Plan) -> Array:
+    found = ordered(value, "weights")
+    check_mask(found.shape, plan.shape, plan.axes, "weights")
+    return found
+
+
+def integers(name: str, value: Any, advice: str) -> Array:
+    """Indices or ids. Those that JAX would wrap into 32 bits become -1."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.dtype.itemsize > 4:
         value = np.where((value < 0) | (value > MAX_SIZE), -1, value.astype(np.int64))
-    at = array("indices", value)
+    at = array(name, value)
     if at.dtype.kind not in "iu":
-        raise BadType(f"indices has dtype {at.dtype}; pass the integers that the pool returned")
+        raise BadType(f"{name} has dtype {at.dtype}; {advice}")
+    return at
+
+
+def indices(value: Any, values: Array) -> Array:
+    at = integers("indices", value, "pass the integers that the pool returned")
     if at.shape != values.shape:
         raise BadValue(
             f"indices has shape {at.shape} but values has shape {values.shape}; "
@@ -65,43 +94,95 @@ def indices(value: Any, values: Array) -> Array:
     return at
 
 
-def scalar(name: str, value: Any, parse: Callable[[Any], float]) -> Any:
-    """A real number, checked by `parse` unless it is traced."""
-    if not isinstance(value, jax.core.Tracer):
+def reals(name: str, value: Any, parse: Callable[[Any], float], fits: Shape = ()) -> Any:
+    """Real numbers that broadcast to `fits`, each checked by `parse` unless they are traced."""
+    if type(value) in (int, float):
         return parse(value)
-    _check_traced(name, value, np.dtype(np.float32))
-    return value
+    if is_traced(value):
+        return _traced(name, value, np.dtype(np.float32), fits)
+    numbers = _each_number(name, value, parse, fits)
+    return numbers.astype(float) if numbers.ndim else numbers.item()
 
 
-def fill(name: str, value: Any, dtype: np.dtype) -> Any:
-    """A number that stands in for elements of `dtype`, which must be able to hold it."""
-    if isinstance(value, jax.core.Tracer):
-        _check_traced(name, value, dtype)
-        return value.astype(dtype)
-    number = arguments.number(name, value)
-    try:
-        with np.errstate(all="ignore"):
-            stored = np.array(number, dtype)
-        if dtype.kind in "biu":
-            fits = stored.item() == number
-        else:
-            fits = cmath.isfinite(stored.item()) == cmath.isfinite(number)
-    except (TypeError, ValueError, OverflowError):
-        fits = False
-    if not fits:
+def fill(name: str, value: Any, dtype: np.dtype, fits: Shape = ()) -> Any:
+    """Numbers that stand in for elements of `dtype`, which must be able to hold them."""
+    if is_traced(value):
+        return _traced(name, value, dtype, fits).astype(dtype)
+
+    def stored(number: Any) -> Any:
+        number = arguments.number(name, number)
+        with contextlib.suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
+            held = np.array(number, dtype)
+            if held.item() == number or (
+                dtype.kind not in "biu" and _finite(held.item()) == _finite(number)
+            ):
+                return held
         raise BadValue(
-            f"{show(name, number)} does not fit the input's dtype, {dtype}; "
+            f"{show(name, number)} does not fit the result's dtype, {dtype}; "
             "use a number that it can hold, or cast the input"
         )
-    return stored
+
+    if type(value) in (int, float):
+        return stored(value)
+    return _each_number(name, value, lambda number: stored(number).item(), fits).astype(dtype)
 
 
-def _check_traced(name: str, value: Any, dtype: np.dtype) -> None:
-    if value.shape:
-        raise BadValue(f"{name} has shape {value.shape}; use a scalar, and vmap for several")
+def padding_value(value: Any, x: Array, axes: tuple[int, ...]) -> Any:
+    if type(value) is int and value == 0:  # spares the default a transfer to the device
+        return None
+    return fill("value", value, x.dtype, resized(x.shape, dict.fromkeys(axes, 1)))
+
+
+def empty(value: Any, dtype: np.dtype) -> Any:
+    return None if value is None else fill("empty", value, dtype)
+
+
+def as_tuples(name: str, value: Any, parse: Callable[[Any], Any]) -> Any:
+    """A number, or an array of them as nested tuples, which a layer can hash."""
+    if is_traced(value):
+        return arguments.plain(name, value)  # which refuses it
+
+    def nested(entry: Any) -> Any:
+        return tuple(map(nested, entry)) if isinstance(entry, list) else entry
+
+    return nested(_each_number(name, value, parse, None).tolist())
+
+
+def _finite(number: complex) -> bool:
+    return math.isfinite(number.real) and math.isfinite(number.imag)
+
+
+def _each_number(
+    name: str, value: Any, parse: Callable[[Any], Any], fits: Shape | None
+) -> np.ndarray:
+    if isinstance(value, (list, tuple, np.ndarray, Array)):
+        with contextlib.suppress(ValueError):
+            value = np.array(value.tolist() if hasattr(value, "tolist") else value, object)
+    if not isinstance(value, np.ndarray):
+        return np.array(parse(value), object)
+    if fits is not None:
+        _check_shape(name, value.shape, fits)
+    return np.array([parse(number) for number in value.flat], object).reshape(value.shape)
+
+
+def _traced(name: str, value: Any, dtype: np.dtype, fits: Shape) -> Array:
+    value = array(name, value)
+    _check_shape(name, value.shape, fits)
     loses_fraction = dtype.kind in "biu" and value.dtype.kind not in "biu"
     if loses_fraction or (value.dtype.kind == "c" and dtype.kind != "c"):
         raise BadType(f"{name} has dtype {value.dtype}, which does not fit {dtype}; cast it first")
+    return value
+
+
+def _check_shape(name: str, shape: Shape, fits: Shape) -> None:
+    pairs = zip(reversed(shape), reversed(fits), strict=False)
+    if len(shape) > len(fits) or any(size not in (1, room) for size, room in pairs):
+        fix = (
+            f"a scalar, or a shape that broadcasts to {fits}"
+            if fits
+            else "a scalar, and vmap for several"
+        )
+        raise BadValue(f"{name} has shape {shape}; use {fix}")
 
 
 def wants_indices(return_indices: Any, shape: Any, axes: tuple[int, ...]) -> bool:
@@ -109,17 +190,6 @@ def wants_indices(return_indices: Any, shape: Any, axes: tuple[int, ...]) -> boo
     if wanted:
         check_indices_fit("return_indices=True", shape, axes)
     return wanted
-
-
-def extreme(
-    kernel: Callable[..., Any], op: Op, options: Any, x: Any, keep: Any, empty: Any, indexed: Any
-) -> Any:
-    """Check what every max and min takes, and call its kernel."""
-    x = ordered(x)
-    plan = options.plan(x.shape)
-    empty = None if empty is None else fill("empty", empty, x.dtype)
-    indexed = wants_indices(indexed, x.shape, plan.axes)
-    return kernel(plan, x, mask(keep, plan), empty, op=op, indexed=indexed)
 
 
 def numeric_dtype(value: Any) -> np.dtype:

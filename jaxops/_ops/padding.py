@@ -1,14 +1,24 @@
 """Padding and cropping."""
 
-import jax
+from typing import Any
+
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels import padding as kernels
 from jaxops._ops import operands
-from jaxops._plan.arguments import Ints, Pads
+from jaxops._ops.operands import Numbers
+from jaxops._plan.arguments import Ints, Pads, Sizes
 from jaxops._plan.errors import public
-from jaxops._plan.padding import pad_options
+from jaxops._plan.padding import (
+    FitOptions,
+    PadMode,
+    PadOptions,
+    Side,
+    check_fill_has_effect,
+    fit_options,
+    pad_options,
+)
 
 
 @public
@@ -16,8 +26,8 @@ def pad(
     x: ArrayLike,
     padding: Pads,
     *,
-    mode: str = "constant",
-    value: ArrayLike = 0,
+    mode: PadMode = "constant",
+    value: Numbers = 0,
     axes: Ints | None = None,
 ) -> Array:
     """Add elements at the ends of axes, or crop them.
@@ -25,10 +35,11 @@ def pad(
     Args:
         x: An array of any rank.
         padding: An int, or one `(lo, hi)` pair per axis. Beside `axes`, also one int per axis.
-            It implies the axes as the `window` of `max_pool` does. Negative amounts crop, and
-            cropping comes first.
+            It implies the axes as the `window` of `max_pool` does. Negative amounts crop. The
+            modes that copy do so from what is left.
         mode: `"constant"`, `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, as in `numpy.pad`.
-        value: What `"constant"` pads with. It may be traced.
+        value: What `"constant"` pads with. It may be traced. An array, such as a colour,
+            broadcasts to `x`, with length 1 on the padded axes.
         axes: The axes to pad.
 
     Returns:
@@ -40,12 +51,63 @@ def pad(
         >>> jaxops.pad(jnp.array([1, 2, 3]), (-1, 2), axes=0)
         Array([2, 3, 0, 0], dtype=int32)
     """
-    x = operands.array("x", x)
-    options = pad_options(padding, mode, axes)
+    return _pad(operands.array("x", x), pad_options(padding, mode, axes), value)
+
+
+@public
+def pad_to_multiple(
+    x: ArrayLike,
+    multiple: Ints,
+    *,
+    side: Side = "end",
+    mode: PadMode = "constant",
+    value: Numbers = 0,
+    axes: Ints | None = None,
+) -> Array:
+    """Pad axes until their lengths divide by `multiple`. The other arguments are those of `pad`.
+
+    Args:
+        multiple: An int, or one per axis. It implies the axes as the `window` of `max_pool` does.
+        side: `"end"`, `"start"`, or `"both"`, with the odd cell last.
+
+    Returns:
+        An array of shape `pad_to_multiple_shape(x.shape, multiple, ...)` and the dtype of `x`.
+
+    Examples:
+        >>> jaxops.pad_to_multiple(jnp.ones((8, 375, 500, 3)), 32, mode="reflect").shape
+        (8, 384, 512, 3)
+    """
+    return _pad(operands.array("x", x), fit_options("multiple", multiple, side, mode, axes), value)
+
+
+@public
+def pad_to_size(
+    x: ArrayLike,
+    size: Sizes,
+    *,
+    side: Side = "end",
+    mode: PadMode = "constant",
+    value: Numbers = 0,
+    axes: Ints | None = None,
+) -> Array:
+    """Pad or crop axes to `size`, at `side`. The other arguments are those of `pad_to_multiple`.
+
+    Args:
+        size: An int, or one per axis. `None` keeps a length.
+
+    Returns:
+        An array of shape `pad_to_size_shape(x.shape, size, ...)` and the dtype of `x`.
+
+    Examples:
+        >>> [jaxops.pad_to_size(jnp.array([1, 2, 3]), n, side="both").tolist() for n in (6, 2)]
+        [[0, 1, 2, 3, 0, 0], [1, 2]]
+    """
+    return _pad(operands.array("x", x), fit_options("size", size, side, mode, axes), value)
+
+
+def _pad(x: Array, options: PadOptions | FitOptions, value: Any) -> Array:
     plan = options.plan(x.shape)
-    if type(value) is int and value == 0:  # spares the default a transfer to the device
-        return kernels.pad(plan, x, None)
-    fill = operands.fill("value", value, x.dtype)
-    if not isinstance(fill, jax.core.Tracer):
-        options.check_value(fill)
+    fill = operands.padding_value(value, x, options.padded_axes(x.shape))
+    if fill is not None and not operands.is_traced(fill):
+        check_fill_has_effect(plan.mode, not fill.any(), fill)
     return kernels.pad(plan, x, fill)

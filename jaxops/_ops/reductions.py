@@ -1,19 +1,49 @@
 """Reductions over whole axes."""
 
-from typing import Any
+from typing import Literal, overload
 
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels import products, reductions
+from jaxops._kernels import products, sums
 from jaxops._kernels.algebra import Op
-from jaxops._kernels.reductions import reduce_extreme
-from jaxops._ops import operands
+from jaxops._ops import families, operands
+from jaxops._ops.operands import Indexed
 from jaxops._plan.arguments import Ints
 from jaxops._plan.errors import public
 from jaxops._plan.reductions import reduce_options
 
 
+@overload
+def reduce_max(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    return_indices: Literal[False] = False,
+) -> Array: ...
+@overload
+def reduce_max(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    return_indices: Literal[True],
+) -> Indexed: ...
+@overload
+def reduce_max(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    return_indices: bool,
+) -> Array | Indexed: ...
 @public
 def reduce_max(
     x: ArrayLike,
@@ -23,7 +53,7 @@ def reduce_max(
     mask: ArrayLike | None = None,
     empty: ArrayLike | None = None,
     return_indices: bool = False,
-) -> Any:
+) -> Array | Indexed:
     """The largest element over `axis`.
 
     Unlike `jnp.max`, it gives the whole gradient to the first largest element in row-major
@@ -46,10 +76,42 @@ def reduce_max(
         >>> jaxops.reduce_max(jnp.array([[5, 5, 2], [1, 3, 4]]), 1, return_indices=True)
         (Array([5, 4], dtype=int32), Array([0, 2], dtype=int32))
     """
-    options = reduce_options(axis, keepdims)
-    return operands.extreme(reduce_extreme, Op.MAX, options, x, mask, empty, return_indices)
+    x = operands.ordered(x)
+    plan = reduce_options(axis, keepdims).plan(x.shape)
+    keep = operands.mask(mask, plan)
+    return families.extreme("reduce_max", Op.MAX, plan, x, keep, empty, return_indices)
 
 
+@overload
+def reduce_min(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    return_indices: Literal[False] = False,
+) -> Array: ...
+@overload
+def reduce_min(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    return_indices: Literal[True],
+) -> Indexed: ...
+@overload
+def reduce_min(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
+    return_indices: bool,
+) -> Array | Indexed: ...
 @public
 def reduce_min(
     x: ArrayLike,
@@ -59,7 +121,7 @@ def reduce_min(
     mask: ArrayLike | None = None,
     empty: ArrayLike | None = None,
     return_indices: bool = False,
-) -> Any:
+) -> Array | Indexed:
     """The smallest element over `axis`.
 
     The arguments are those of `reduce_max`. `empty` defaults to the dtype's greatest value.
@@ -72,8 +134,10 @@ def reduce_min(
         >>> jaxops.reduce_min(jnp.array([4, 2, 0]), mask=jnp.array([1, 1, 0]))
         Array(2, dtype=int32)
     """
-    options = reduce_options(axis, keepdims)
-    return operands.extreme(reduce_extreme, Op.MIN, options, x, mask, empty, return_indices)
+    x = operands.ordered(x)
+    plan = reduce_options(axis, keepdims).plan(x.shape)
+    keep = operands.mask(mask, plan)
+    return families.extreme("reduce_min", Op.MIN, plan, x, keep, empty, return_indices)
 
 
 @public
@@ -95,7 +159,7 @@ def reduce_sum(
     """
     x = operands.array("x", x)
     plan = reduce_options(axis, keepdims).plan(x.shape)
-    return reductions.reduce_sum(plan, x, operands.mask(mask, plan))
+    return sums.total(plan, x, operands.mask(mask, plan))
 
 
 @public
@@ -105,8 +169,15 @@ def reduce_mean(
     *,
     keepdims: bool = False,
     mask: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    empty: ArrayLike | None = None,
 ) -> Array:
-    """The mean over `axis`, or 0 over no elements. The arguments are those of `reduce_max`.
+    """The mean over `axis`. The other arguments are those of `reduce_max`.
+
+    Args:
+        weights: Real numbers, shaped like a mask, for `sum(weights * x) / sum(weights)`. That is
+            differentiable in both. Unlike a mask, a weight of 0 does not keep NaN out.
+        empty: The result over no elements, or where the weights sum to 0. Defaults to 0.
 
     Returns:
         A float array of shape `reduce_shape(x.shape, axis, ...)`.
@@ -118,7 +189,7 @@ def reduce_mean(
     """
     x = operands.array("x", x)
     plan = reduce_options(axis, keepdims).plan(x.shape)
-    return reductions.reduce_mean(plan, x, operands.mask(mask, plan))
+    return families.mean(plan, x, mask, weights, empty)
 
 
 @public
@@ -131,7 +202,7 @@ def reduce_prod(
 ) -> Array:
     """The product over `axis`. The arguments are those of `reduce_max`.
 
-    Its derivatives are exact at zeros. The order of multiplication is unspecified.
+    It and its gradient are right whenever they fit the dtype, in any order of the factors.
 
     Returns:
         An array of shape `reduce_shape(x.shape, axis, ...)`, in the dtype of `jnp.prod(x)`.
@@ -142,4 +213,57 @@ def reduce_prod(
     """
     x = operands.array("x", x)
     plan = reduce_options(axis, keepdims).plan(x.shape)
-    return products.reduce_prod(plan, x, operands.mask(mask, plan))
+    return products.product(plan, x, operands.mask(mask, plan))
+
+
+@public
+def reduce_var(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    ddof: int = 0,
+    empty: ArrayLike | None = None,
+) -> Array:
+    """The variance over `axis`. A large mean costs it no accuracy.
+
+    The other arguments are those of `reduce_max`.
+
+    Args:
+        ddof: Divide by the number of elements less this.
+        empty: The result over `ddof` elements or fewer. Defaults to 0.
+
+    Returns:
+        A real array of shape `reduce_shape(x.shape, axis, ...)`, in the dtype of an average.
+
+    Examples:
+        >>> jaxops.reduce_var(jnp.array([1.0, 5.0, jnp.nan]), mask=jnp.array([1, 1, 0]))
+        Array(4., dtype=float32)
+    """
+    x = operands.array("x", x)
+    plan = reduce_options(axis, keepdims).plan(x.shape)
+    return families.variance(plan, x, operands.mask(mask, plan), ddof, empty, root=False)
+
+
+@public
+def reduce_std(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    mask: ArrayLike | None = None,
+    ddof: int = 0,
+    empty: ArrayLike | None = None,
+) -> Array:
+    """The standard deviation over `axis`. On constant input it is 0, as is its gradient.
+
+    The arguments and the result are those of `reduce_var`.
+
+    Examples:
+        >>> jaxops.reduce_std(jnp.array([1.0, 5.0, jnp.nan]), mask=jnp.array([1, 1, 0]))
+        Array(2., dtype=float32)
+    """
+    x = operands.array("x", x)
+    plan = reduce_options(axis, keepdims).plan(x.shape)
+    return families.variance(plan, x, operands.mask(mask, plan), ddof, empty, root=True)

@@ -1,24 +1,24 @@
 """Shape inference, by the same plans that size the ops."""
 
+from typing import Unpack
+
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, Pads, ShapeLike, Sizes
 from jaxops._plan.errors import public
-from jaxops._plan.padding import pad_options
+from jaxops._plan.padding import fit_options, pad_options
+from jaxops._plan.patches import patch_plan
 from jaxops._plan.reductions import global_options, reduce_options
+from jaxops._plan.regions import region_options
 from jaxops._plan.resizing import adaptive_options, unpool_options
-from jaxops._plan.windows import window_options
+from jaxops._plan.segments import segment_plan
+from jaxops._plan.windows import Geometry, window_op, window_plan
 
 
-@public
+@window_op
 def pool_shape(
     shape: ShapeLike,
     window: Ints,
-    *,
-    strides: Ints | None = None,
-    padding: str | Pads = "valid",
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    axes: Ints | None = None,
+    **geometry: Unpack[Geometry],
 ) -> tuple[int | None, ...]:
     """The output shape of `max_pool` or any other window pool. `None` is an unknown size.
 
@@ -26,8 +26,7 @@ def pool_shape(
         >>> jaxops.pool_shape((None, 112, 112, 64), 3, strides=2, padding=1)
         (None, 56, 56, 64)
     """
-    options = window_options(window, strides, padding, dilation, ceil_mode, axes)
-    return options.plan(arguments.shape(shape)).output_shape
+    return window_plan(arguments.shape(shape), window, geometry).output_shape
 
 
 @public
@@ -93,3 +92,71 @@ def unpool_shape(
         (None, 32, 33, 3)
     """
     return unpool_options(output_size, axes).plan(arguments.shape(shape)).output_shape
+
+
+@public
+def pad_to_multiple_shape(
+    shape: ShapeLike, multiple: Ints, *, axes: Ints | None = None
+) -> tuple[int | None, ...]:
+    """The output shape of `pad_to_multiple`. `None` is an unknown size.
+
+    Examples:
+        >>> jaxops.pad_to_multiple_shape((None, 375, None, 3), 32)
+        (None, 384, None, 3)
+    """
+    options = fit_options("multiple", multiple, "end", "constant", axes)
+    return options.output_shape(arguments.shape(shape))
+
+
+@public
+def pad_to_size_shape(
+    shape: ShapeLike, size: Sizes, *, axes: Ints | None = None
+) -> tuple[int | None, ...]:
+    """The output shape of `pad_to_size`. `None` in `shape` is an unknown size.
+
+    Examples:
+        >>> jaxops.pad_to_size_shape((8, None, 500, 3), (224, None))
+        (8, 224, 500, 3)
+    """
+    return fit_options("size", size, "end", "constant", axes).output_shape(arguments.shape(shape))
+
+
+@window_op
+def sliding_windows_shape(
+    shape: ShapeLike, window: Ints, **geometry: Unpack[Geometry]
+) -> tuple[int | None, ...]:
+    """The output shape of `sliding_windows`. `None` is an unknown size.
+
+    Examples:
+        >>> jaxops.sliding_windows_shape((None, 224, 224, 3), (16, 16))
+        (None, 14, 14, 3, 16, 16)
+    """
+    return patch_plan(arguments.shape(shape), window, geometry).output_shape
+
+
+@public
+def segment_shape(
+    shape: ShapeLike, ids_shape: ShapeLike, num_segments: int
+) -> tuple[int | None, ...]:
+    """The output shape of `segment_sum` or any other segment pool. `None` is an unknown size.
+
+    Examples:
+        >>> jaxops.segment_shape((8, None, 64), (8, None), 5)
+        (8, 5, 64)
+    """
+    shapes = arguments.shape(shape), arguments.shape(ids_shape, "ids_shape")
+    return segment_plan(*shapes, num_segments).output_shape
+
+
+@public
+def roi_align_shape(
+    shape: ShapeLike, boxes_shape: ShapeLike, output_size: Ints, *, axes: Ints | None = None
+) -> tuple[int | None, ...]:
+    """The output shape of `roi_align`. `None` is an unknown size.
+
+    Examples:
+        >>> jaxops.roi_align_shape((2, 50, 68, 256), (None, 5), 7)
+        (None, 7, 7, 256)
+    """
+    shapes = arguments.shape(shape), arguments.shape(boxes_shape, "boxes_shape")
+    return region_options(output_size, -1, axes).plan(*shapes).output_shape

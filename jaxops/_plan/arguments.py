@@ -69,9 +69,11 @@ def integers(name: str, value: Any, least: int = -MAX_SIZE) -> ParsedInts:
     return _each(name, value, lambda entry: _checked(name, value, entry, least))
 
 
-def optional_sizes(name: str, value: Any) -> int | tuple[int | None, ...] | None:
+def optional_sizes(name: str, value: Any, least: int = 1) -> int | tuple[int | None, ...] | None:
     value = plain(name, value)
-    return _each(name, value, lambda size: None if size is None else _checked(name, value, size, 1))
+    return _each(
+        name, value, lambda size: None if size is None else _checked(name, value, size, least)
+    )
 
 
 def pads(name: str, value: Any, least: int, *, single_axis: bool) -> ParsedPads:
@@ -134,7 +136,7 @@ def exponent(value: Any) -> float:
     p = real("p", value)
     if not p > 0:
         raise BadValue(f"p={p} is not a valid exponent; use a number above 0, or inf")
-    return p
+    return max(p, 1e-30)  # float32 would flush a smaller one to 0, and the results are the same
 
 
 def epsilon(value: Any) -> float:

@@ -81,7 +81,7 @@ def per_axis(name: str, value: Any, axes: tuple[int, ...], shape: Shape) -> tupl
     return value
 
 
-def check_mask(mask: Shape, shape: Shape, axes: tuple[int, ...]) -> None:
+def check_mask(mask: Shape, shape: Shape, axes: tuple[int, ...], name: str = "mask") -> None:
     if len(mask) == len(shape) and all(m in (1, n) for m, n in zip(mask, shape, strict=True)):
         return
     last_is_kept = len(shape) - 1 not in axes
@@ -89,6 +89,6 @@ def check_mask(mask: Shape, shape: Shape, axes: tuple[int, ...]) -> None:
         return
     short = f", or shape {shape[:-1]}" if last_is_kept and shape else ""
     raise BadValue(
-        f"mask of shape {mask} does not fit input shape {shape}; give it rank {len(shape)}, "
+        f"{name} of shape {mask} does not fit input shape {shape}; give it rank {len(shape)}, "
         f"with 1 on the axes it should broadcast over{short}"
     )

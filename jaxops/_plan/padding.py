@@ -1,15 +1,17 @@
 """What `pad` crops and adds."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from jaxops._plan import arguments
 from jaxops._plan.arguments import ParsedInts, ParsedPads
 from jaxops._plan.axes import check_lengths, choose_axes, parse_axes, per_axis
 from jaxops._plan.errors import BadValue
-from jaxops._plan.sizes import MAX_SIZE, Shape, Size, check_growth, known, resized
+from jaxops._plan.plans import View, cached
+from jaxops._plan.sizes import MAX_SIZE, Shape, Size, check_growth, is_symbolic, known, resized
 
-PAD_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
+PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
+Side: TypeAlias = Literal["end", "start", "both"]
+PYTORCH_MODES = {"replicate": "edge", "circular": "wrap", "zeros": "constant"}
 
 
 class Border(NamedTuple):
@@ -17,8 +19,8 @@ class Border(NamedTuple):
 
     axis: int
     length: Size
-    lo: int
-    hi: int
+    lo: Size
+    hi: Size
 
     @property
     def kept(self) -> Size:
@@ -35,8 +37,38 @@ class PadPlan(NamedTuple):
     mode: str
 
     @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(border.axis for border in self.borders)
+
+    @property
     def output_shape(self) -> Shape:
         return resized(self.shape, {border.axis: border.outputs for border in self.borders})
+
+    @property
+    def pooled_shape(self) -> Shape:
+        return self.output_shape
+
+    def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
+        return sharding
+
+    def view(self, axis: int) -> View:
+        return View(lo=sum(border.lo for border in self.borders if border.axis == axis))
+
+
+def _checked_plan(cause: str, shape: Shape, borders: list[Border], mode: str) -> PadPlan:
+    borders = sorted(border for border in borders if (border.lo, border.hi) != (0, 0))
+    sized = [border for border in borders if known(border.length)]
+    for border in sized:
+        where = f"axis {border.axis} of input shape {shape}"
+        if border.outputs < 0:
+            raise BadValue(f"{cause} crops more than all of {where}; crop less")
+        if border.kept <= 0 and mode != "constant":
+            raise BadValue(
+                f"{cause} leaves mode={mode!r} nothing to copy along {where}; "
+                "keep an element, or use mode='constant'"
+            )
+    check_growth(cause, shape, {border.axis: border.outputs for border in sized})
+    return PadPlan(shape, tuple(borders), mode)
 
 
 class PadOptions(NamedTuple):
@@ -44,15 +76,15 @@ class PadOptions(NamedTuple):
     mode: str
     axes: ParsedInts | None
 
-    def plan(self, shape: Shape) -> PadPlan:
-        return _plan(self, shape)
+    def padded_axes(self, shape: Shape) -> tuple[int, ...]:
+        return choose_axes(shape, self.axes, "padding", self.padding)
 
-    def check_value(self, value: object) -> None:
-        if self.mode != "constant" and value != 0:
-            raise BadValue(
-                f"value={value} has no effect with mode={self.mode!r}; "
-                "use mode='constant', or leave value out"
-            )
+    @cached
+    def plan(self, shape: Shape) -> PadPlan:
+        axes = self.padded_axes(shape)
+        amounts = map(arguments.pair, per_axis("padding", self.padding, axes, shape))
+        borders = [Border(a, shape[a], *pair) for a, pair in zip(axes, amounts, strict=True)]
+        return _checked_plan(f"padding={self.padding}", shape, borders, self.mode)
 
 
 def pad_options(padding: Any, mode: Any, axes: Any) -> PadOptions:
@@ -64,28 +96,73 @@ def pad_options(padding: Any, mode: Any, axes: Any) -> PadOptions:
             "give one (lo, hi) pair per axis, or pass axes"
         )
     check_lengths(axes, padding=padding)
-    return PadOptions(padding, arguments.choice("mode", mode, PAD_MODES), axes)
+    return PadOptions(padding, _mode(mode), axes)
 
 
-@functools.lru_cache(maxsize=4096)
-def _plan(options: PadOptions, shape: Shape) -> PadPlan:
-    axes = choose_axes(shape, options.axes, "padding", options.padding)
-    amounts = map(arguments.pair, per_axis("padding", options.padding, axes, shape))
-    borders = sorted(
-        Border(axis, shape[axis], lo, hi)
-        for axis, (lo, hi) in zip(axes, amounts, strict=True)
-        if lo or hi
+def _mode(mode: Any) -> str:
+    if isinstance(mode, str) and mode.lower() in PYTORCH_MODES:
+        raise BadValue(f"mode={mode!r} is PyTorch's name; use mode={PYTORCH_MODES[mode.lower()]!r}")
+    return arguments.choice("mode", mode, get_args(PadMode))
+
+
+def check_fill_has_effect(mode: str, is_zero: bool, value: object) -> None:
+    if mode != "constant" and not is_zero:
+        raise BadValue(
+            f"value={value} has no effect with mode={mode!r}; "
+            "use mode='constant', or leave value out"
+        )
+
+
+class FitOptions(NamedTuple):
+    """Padding up to a size, or to a multiple."""
+
+    name: Literal["size", "multiple"]
+    sizes: int | tuple[int | None, ...] | None
+    side: str
+    mode: str
+    axes: ParsedInts | None
+
+    def padded_axes(self, shape: Shape) -> tuple[int, ...]:
+        return choose_axes(shape, self.axes, self.name, self.sizes)
+
+    def _lengths(self, shape: Shape) -> dict[int, Size]:
+        axes = self.padded_axes(shape)
+        sizes = zip(axes, per_axis(self.name, self.sizes, axes, shape), strict=True)
+        if self.name == "size":
+            return {axis: size for axis, size in sizes if size is not None}
+        return {a: shape[a] + -shape[a] % size for a, size in sizes if shape[a] is not None}
+
+    def output_shape(self, shape: Shape) -> Shape:
+        self.plan(shape)  # for its checks
+        return resized(shape, self._lengths(shape))
+
+    @cached
+    def plan(self, shape: Shape) -> PadPlan:
+        cause, borders = f"{self.name}={self.sizes}", []
+        for axis, length in self._lengths(shape).items():
+            if shape[axis] is None:
+                continue
+            if self.name == "size" and is_symbolic(shape[axis]):
+                raise BadValue(
+                    f"{cause} could pad or crop axis {axis} of input shape {shape}; "
+                    "give that axis a fixed length, or use pad"
+                )
+            total = length - shape[axis]
+            half = -(-total // 2) if known(total) and total < 0 else total // 2
+            lo = {"end": 0, "start": total, "both": half}[self.side]
+            borders.append(Border(axis, shape[axis], lo, total - lo))
+        return _checked_plan(cause, shape, borders, self.mode)
+
+
+def fit_options(
+    name: Literal["size", "multiple"], sizes: Any, side: Any, mode: Any, axes: Any
+) -> FitOptions:
+    axes = parse_axes(axes)
+    if name == "size":
+        sizes = arguments.optional_sizes(name, sizes, 0)
+    else:
+        sizes = arguments.integers(name, sizes, 1)
+    check_lengths(axes, **{name: sizes})
+    return FitOptions(
+        name, sizes, arguments.choice("side", side, get_args(Side)), _mode(mode), axes
     )
-    cause = f"padding={options.padding}"
-    sized = [border for border in borders if known(border.length)]
-    for border in sized:
-        where = f"axis {border.axis} of input shape {shape}"
-        if border.kept < 0 or border.outputs < 1:
-            raise BadValue(f"{cause} crops away all of {where}; crop less")
-        if border.kept == 0 and options.mode != "constant":
-            raise BadValue(
-                f"{cause} leaves mode={options.mode!r} nothing to copy along {where}; "
-                "keep an element, or use mode='constant'"
-            )
-    check_growth(cause, shape, {border.axis: border.outputs for border in sized})
-    return PadPlan(shape, tuple(borders), options.mode)

@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 from jaxops._plan import arguments
 from jaxops._plan.arguments import ParsedInts
 from jaxops._plan.axes import choose_axes, named_axes, parse_axes
-from jaxops._plan.sizes import Shape
+from jaxops._plan.plans import WHOLE_AXIS, View, cached
+from jaxops._plan.sizes import Shape, resized
 
 
 class ReducePlan(NamedTuple):
     shape: Shape
-    axes: tuple[int, ...]  # ascending
-    keepdims: bool
+    axes: tuple[int, ...]
+    keepdims: bool = True
+    views: tuple[View, ...] = ()  # one per reduced axis, if this stands for a window pool
 
-    def collapse(self, entries: tuple[Any, ...], placeholder: Any) -> tuple[Any, ...]:
+    def _collapse(self, entries: tuple[Any, ...], placeholder: Any) -> tuple[Any, ...]:
         """Per-axis `entries` of the input, as they apply to the output."""
         return tuple(
             placeholder if axis in self.axes else entry
@@ -23,13 +25,26 @@ class ReducePlan(NamedTuple):
 
     @property
     def output_shape(self) -> Shape:
-        return self.collapse(self.shape, 1)
+        return self._collapse(self.shape, 1)
+
+    @property
+    def pooled_shape(self) -> Shape:
+        return resized(self.shape, dict.fromkeys(self.axes, 1))
+
+    def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
+        return self._collapse(sharding, None)
+
+    def view(self, axis: int) -> View:
+        if axis not in self.axes:
+            return View()
+        return self.views[self.axes.index(axis)] if self.views else WHOLE_AXIS
 
 
 class ReduceOptions(NamedTuple):
     axis: ParsedInts | None
     keepdims: bool
 
+    @cached
     def plan(self, shape: Shape) -> ReducePlan:
         axes = range(len(shape)) if self.axis is None else named_axes(shape, self.axis, "axis")
         return ReducePlan(shape, tuple(sorted(axes)), self.keepdims)
@@ -39,6 +54,7 @@ class GlobalOptions(NamedTuple):
     axes: ParsedInts | None
     keepdims: bool
 
+    @cached
     def plan(self, shape: Shape) -> ReducePlan:
         return ReducePlan(shape, tuple(sorted(choose_axes(shape, self.axes))), self.keepdims)
 

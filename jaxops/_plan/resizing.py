@@ -1,12 +1,13 @@
 """The ops that are told their output size: adaptive pooling and unpooling."""
 
-import functools
 from typing import Any, NamedTuple
 
 from jaxops._plan import arguments
 from jaxops._plan.arguments import ParsedInts
 from jaxops._plan.axes import check_lengths, choose_axes, parse_axes, per_axis
 from jaxops._plan.errors import BadType, BadValue
+from jaxops._plan.plans import View, cached
+from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import (
     Shape,
     check_growth,
@@ -20,26 +21,41 @@ from jaxops._plan.windows import Window, WindowPlan
 
 class ResizePlan(NamedTuple):
     shape: Shape
-    axes: tuple[int, ...]  # ascending
+    axes: tuple[int, ...]
     output_shape: Shape
 
-    def as_windows(self) -> WindowPlan | None:
-        """The window pool with the same bins, if they tile every axis evenly."""
+    @property
+    def pooled_shape(self) -> Shape:
+        return self.output_shape
+
+    def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
+        return sharding
+
+    def view(self, axis: int) -> View | None:
+        return View() if self.shape[axis] == self.output_shape[axis] else None
+
+    def simplest(self) -> "ResizePlan | WindowPlan | ReducePlan":
+        """The window pool or reduction with the same bins, if they tile every axis evenly."""
         windows = []
         for axis in self.axes:
             length, outputs = self.shape[axis], self.output_shape[axis]
             if length != outputs and length % outputs:
-                return None
+                return self
             size = 1 if length == outputs else length // outputs
             windows.append(Window(axis, length, size, size, 1, 0, 0, outputs))
-        return WindowPlan(self.shape, tuple(windows))
+        return WindowPlan(self.shape, tuple(windows)).simplest()
+
+
+class UnpoolPlan(ResizePlan):
+    def view(self, axis: int) -> View | None:
+        return None if axis in self.axes else View()
 
 
 class AdaptiveOptions(NamedTuple):
     output_size: int | tuple[int | None, ...] | None
     axes: ParsedInts | None
 
-    @functools.lru_cache(maxsize=4096)  # noqa: B019 (the options are plain values)
+    @cached
     def plan(self, shape: Shape) -> ResizePlan:
         axes = choose_axes(shape, self.axes, "output_size", self.output_size)
         sizes = per_axis("output_size", self.output_size, axes, shape)
@@ -59,7 +75,8 @@ class UnpoolOptions(NamedTuple):
     output_size: int | Shape
     axes: ParsedInts | None
 
-    def plan(self, shape: Shape) -> ResizePlan:
+    @cached
+    def plan(self, shape: Shape) -> UnpoolPlan:
         cause, sizes = f"output_size={self.output_size}", self.output_size
         axes = choose_axes(shape, self.axes, "output_size", sizes)
         if isinstance(sizes, tuple) and len(sizes) == len(shape) > 1:
@@ -80,7 +97,7 @@ class UnpoolOptions(NamedTuple):
         output_shape = resized(shape, lengths)
         check_indices_fit(cause, output_shape, axes)
         check_indices_fit(cause, shape, axes)
-        return ResizePlan(shape, tuple(sorted(axes)), output_shape)
+        return UnpoolPlan(shape, tuple(sorted(axes)), output_shape)
 
 
 def _check_other_axes(cause: str, whole: Shape, shape: Shape, axes: tuple[int, ...]) -> None:

@@ -18,7 +18,8 @@ MAX_GROWTH = 64
 
 
 def is_symbolic(size: Size) -> bool:
-    return hasattr(size, "dimension_as_value")
+    """Whether it is a length that an export leaves open. A traced integer is not."""
+    return hasattr(size, "dimension_as_value") and not hasattr(size, "aval")
 
 
 def known(*sizes: Size) -> bool:

@@ -1,15 +1,20 @@
 """Where the windows of a pool fall."""
 
-import functools
-from typing import Any, NamedTuple
+import dataclasses
+import inspect
+import math
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, get_args
 
 from jaxops._plan import arguments
-from jaxops._plan.arguments import ParsedInts, ParsedPads
+from jaxops._plan.arguments import Ints, Pads, ParsedInts, ParsedPads
 from jaxops._plan.axes import check_lengths, choose_axes, parse_axes, per_axis
-from jaxops._plan.errors import BadValue
+from jaxops._plan.errors import BadValue, Function, public
+from jaxops._plan.plans import View, cached
+from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import Shape, Size, ceil_div, check_growth, known, resized
 
-PADDING_NAMES = ("valid", "same", "same_lower", "causal")
+PaddingName: TypeAlias = Literal["valid", "same", "same_lower", "causal"]
+Padding: TypeAlias = PaddingName | Literal["VALID", "SAME", "SAME_LOWER", "CAUSAL"] | Pads
 
 
 class Window(NamedTuple):
@@ -46,8 +51,72 @@ class WindowPlan(NamedTuple):
     def output_shape(self) -> Shape:
         return resized(self.shape, {window.axis: window.outputs for window in self.windows})
 
+    @property
+    def pooled_shape(self) -> Shape:
+        return self.output_shape
 
-class WindowOptions(NamedTuple):
+    @property
+    def overlaps(self) -> bool:
+        return any(window.stride < window.extent for window in self.windows)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(window.size for window in self.windows)
+
+    def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
+        return sharding
+
+    def view(self, axis: int) -> View:
+        views = {w.axis: View(w.extent, w.stride, w.lo) for w in self.windows}
+        return views.get(axis, View())
+
+    def simplest(self) -> "WindowPlan | ReducePlan":
+        """The reduction that this is, if its one window is the whole of the pooled axes."""
+        whole = all(w.size == w.extent == w.length and w.outputs == 1 for w in self.windows)
+        if not whole or any(w.lo or w.hi for w in self.windows):
+            return self
+        views = tuple(self.view(axis) for axis in self.axes)
+        return ReducePlan(self.shape, self.axes, keepdims=True, views=views)
+
+
+class Geometry(TypedDict, total=False):
+    """The keywords that every window op takes. `WindowOptions` has their defaults."""
+
+    strides: Ints | None
+    padding: Padding
+    dilation: Ints
+    ceil_mode: bool
+    axes: Ints | None
+
+
+@dataclasses.dataclass
+class WindowOptions:
+    """A window and its geometry as the user gave them. Functions and layers both take these."""
+
+    window: Ints
+    _: dataclasses.KW_ONLY
+    strides: Ints | None = None
+    padding: Padding = "valid"
+    dilation: Ints = 1
+    ceil_mode: bool = False
+    axes: Ints | None = None
+
+    def parsed(self) -> "ParsedWindows":
+        axes = parse_axes(self.axes)
+        window = arguments.integers("window", self.window, 1)
+        strides = window if self.strides is None else arguments.integers("strides", self.strides, 1)
+        dilation = arguments.integers("dilation", self.dilation, 1)
+        padding: str | ParsedPads
+        if isinstance(self.padding, str):
+            padding = arguments.choice("padding", self.padding, get_args(PaddingName))
+        else:
+            padding = arguments.pads("padding", self.padding, 0, single_axis=isinstance(axes, int))
+        check_lengths(axes, window=window, strides=strides, padding=padding, dilation=dilation)
+        ceil_mode = arguments.flag("ceil_mode", self.ceil_mode)
+        return ParsedWindows(window, strides, padding, dilation, ceil_mode, axes)
+
+
+class ParsedWindows(NamedTuple):
     window: ParsedInts
     strides: ParsedInts
     padding: str | ParsedPads
@@ -55,46 +124,60 @@ class WindowOptions(NamedTuple):
     ceil_mode: bool
     axes: ParsedInts | None
 
+    def pooled_axes(self, shape: Shape) -> tuple[int, ...]:
+        """In the order of the options."""
+        return choose_axes(shape, self.axes, "window", self.window)
+
+    @cached
     def plan(self, shape: Shape) -> WindowPlan:
-        return _plan(self, shape)
+        axes = self.pooled_axes(shape)
+        names = ("window", "strides", "dilation", "padding")
+        columns = [per_axis(name, getattr(self, name), axes, shape) for name in names]
+        windows = sorted(
+            _place(axis, shape[axis], size, stride, dilation, padding, self.ceil_mode)
+            for axis, size, stride, dilation, padding in zip(axes, *columns, strict=True)
+        )
+        cause = f"window={self.window}, dilation={self.dilation}, padding={self.padding!r}"
+        sized = [window for window in windows if known(window.length)]
+        for w in sized:
+            if w.outputs < 1:
+                raise BadValue(
+                    f"{cause} gives no output along axis {w.axis} of input shape {shape}: the "
+                    f"window spans {w.extent} and the padded axis {w.lo + w.length + w.hi}; "
+                    "use a smaller window or more padding"
+                )
+        check_growth(cause, shape, {w.axis: max(w.span, w.lo + w.length + w.hi) for w in sized})
+        return WindowPlan(shape, tuple(windows))
 
 
-def window_options(
-    window: Any, strides: Any, padding: Any, dilation: Any, ceil_mode: Any, axes: Any
-) -> WindowOptions:
-    axes = parse_axes(axes)
-    window = arguments.integers("window", window, 1)
-    strides = window if strides is None else arguments.integers("strides", strides, 1)
-    dilation = arguments.integers("dilation", dilation, 1)
-    if isinstance(padding, str):
-        padding = arguments.choice("padding", padding, PADDING_NAMES)
-    else:
-        padding = arguments.pads("padding", padding, 0, single_axis=isinstance(axes, int))
-    check_lengths(axes, window=window, strides=strides, padding=padding, dilation=dilation)
-    ceil_mode = arguments.flag("ceil_mode", ceil_mode)
-    return WindowOptions(window, strides, padding, dilation, ceil_mode, axes)
+def window_plan(shape: Shape, window: Ints, geometry: Geometry) -> WindowPlan:
+    return WindowOptions(window, **geometry).parsed().plan(shape)
 
 
-@functools.lru_cache(maxsize=4096)
-def _plan(options: WindowOptions, shape: Shape) -> WindowPlan:
-    axes = choose_axes(shape, options.axes, "window", options.window)
-    names = ("window", "strides", "dilation", "padding")
-    columns = [per_axis(name, getattr(options, name), axes, shape) for name in names]
-    windows = sorted(
-        _place(axis, shape[axis], size, stride, dilation, padding, options.ceil_mode)
-        for axis, size, stride, dilation, padding in zip(axes, *columns, strict=True)
-    )
-    cause = f"window={options.window}, dilation={options.dilation}, padding={options.padding!r}"
-    sized = [window for window in windows if known(window.length)]
-    for w in sized:
-        if w.outputs < 1:
-            raise BadValue(
-                f"{cause} gives no output along axis {w.axis} of input shape {shape}: the window "
-                f"spans {w.extent} and the padded axis {w.lo + w.length + w.hi}; "
-                "use a smaller window or more padding"
-            )
-    check_growth(cause, shape, {w.axis: max(w.span, w.lo + w.length + w.hi) for w in sized})
-    return WindowPlan(shape, tuple(windows))
+def mask_plan(mask: Shape, shape: Shape, window: Ints, geometry: Geometry) -> WindowPlan:
+    """The windows of a pool over `shape`, laid on a mask that has its leading axes."""
+    fits = all(m in (1, n) or n is None for m, n in zip(mask, shape, strict=False))
+    if not fits or len(mask) > len(shape):
+        raise BadValue(
+            f"mask of shape {mask} does not fit shape={shape}; "
+            "give it the leading axes of the data, with 1 on those that it broadcasts over"
+        )
+    unknown = {axis: size for axis, size in enumerate(mask) if shape[axis] is None}
+    plan = window_plan(resized(shape, unknown), window, geometry)
+    if any(w.length is None for w in plan.windows):
+        raise BadValue(f"shape={shape} has None for a pooled axis that mask lacks; give its length")
+    mask += (1,) * (plan.axes[-1] + 1 - len(mask))
+    return plan._replace(shape=resized(mask, {w.axis: w.length for w in plan.windows}))
+
+
+def window_op(function: Function) -> Function:
+    """`public`, for a function with `**geometry`, which its signature then spells out."""
+    signature = inspect.signature(function)
+    own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+    _, *geometry = inspect.signature(WindowOptions).parameters.values()
+    parameters = sorted([*geometry, *own], key=lambda parameter: parameter.kind)
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return public(function)
 
 
 def _place(

@@ -1,7 +1,7 @@
-"""Receptive fields, read from a layer's jaxpr.
+"""How each step of a program changes a receptive field.
 
-So any function built from primitives with a rule here has a known field, with no list of layer
-classes. Any other primitive makes the field unknown.
+Our own ops say it in their plans. Any other function has a known field if it is built from
+primitives with a rule here, so there is no list of layer classes.
 """
 
 import functools
@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from jax.extend.core import Literal, jaxprs_in_params
+from jaxops._plan.plans import WHOLE_AXIS
+from jaxops._summary.marks import Reading
 
 ELEMENTWISE = """
     abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type
@@ -17,7 +18,6 @@ ELEMENTWISE = """
     log1p logistic lt max min mul name ne neg not or pow reduce_precision rem round rsqrt select_n
     sharding_constraint sign sin sinh sqrt square stop_gradient sub tan tanh xor
 """.split()  # noqa: SIM905
-CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 REDUCTIONS = (
     "argmax",
     "argmin",
@@ -34,6 +34,7 @@ class Reach(NamedTuple):
     size: int = 1
     step: int = 1
     merged_length: int | None = None  # its own length, if `axis` has other axes flattened into it
+    reduced: bool = False  # a reduction has run over it
 
     def collapsed(self, shape: Sequence[int]) -> "Reach":
         if self.axis is None:
@@ -52,38 +53,46 @@ class Reach(NamedTuple):
 Reaches: TypeAlias = tuple[Reach | None, ...]
 
 
-def propagate(jaxpr: Any, inputs: Sequence[Reaches]) -> list[Reaches]:
-    found: dict[Any, Reaches] = dict(zip(jaxpr.invars, inputs, strict=True))
-
-    def read(variables: Sequence[Any]) -> list[Reaches]:
-        return [() if isinstance(v, Literal) else found.get(v, ()) for v in variables]
-
-    for equation in jaxpr.eqns:
-        if any(operands := read(equation.invars)):
-            found.update(zip(equation.outvars, _results(equation, operands), strict=True))
-    return read(jaxpr.outvars)
+def identity(rank: int) -> Reaches:
+    return tuple(map(Reach, range(rank)))
 
 
-def _results(equation: Any, operands: list[Reaches]) -> list[Reaches]:
-    name, inner = equation.primitive.name, list(jaxprs_in_params(equation.params))
-    if name in CALLS and len(inner[0].invars) == len(operands):
-        return propagate(inner[0], operands)
-    if name == "cond" and equation.params.get("branches_platforms"):
-        return propagate(inner[-1], operands[1:])  # every platform's branch is the same function
+def unknown(operands: Sequence[Reaches]) -> Reaches:
+    return (None,) * max(map(len, operands), default=0)
 
-    def through(position: int, reach: Reach | None) -> Reach | None:
+
+def viewed(reading: Reading, shape: Sequence[int], reaches: Reaches) -> Reaches:
+    """Behind one of our own ops, by its plan."""
+
+    def behind(reach: Reach | None) -> Reach | None:
+        if reach is None or reach.axis is None:
+            return reach
+        view = reading.views[reach.axis]
+        if view == WHOLE_AXIS:
+            return reach.collapsed(shape)._replace(reduced=True)
+        return view and reach._replace(axis=reading.targets[reach.axis]).windowed(*view)
+
+    return tuple(map(behind, reaches))
+
+
+def through(equation: Any, operands: Sequence[Reaches]) -> Reaches:
+    """Behind a standard primitive."""
+
+    def behind(position: int, reach: Reach | None) -> Reach | None:
         rule = _rule(equation, position)
         if reach is None or rule is None:
             return None
         return reach if reach.axis is None else rule(reach, reach.axis)
 
     moved = [
-        [through(i, reach) for reach in reaches] for i, reaches in enumerate(operands) if reaches
+        [behind(i, reach) for reach in reaches] for i, reaches in enumerate(operands) if reaches
     ]
+    # A statistic of the whole batch, as BatchNorm takes in training, is no part of a field.
+    moved = [reaches for reaches in moved if not (reaches[0] and reaches[0].reduced)] or moved
+    if len(set(map(len, moved))) != 1 or not equation.outvars:
+        return unknown(operands)
     union = functools.partial(_union, equation.outvars[0].aval.shape)
-    return [tuple(functools.reduce(union, r) for r in zip(*moved, strict=True))] * len(
-        equation.outvars
-    )
+    return tuple(functools.reduce(union, reaches) for reaches in zip(*moved, strict=True))
 
 
 def _union(shape: Sequence[int], a: Reach | None, b: Reach | None) -> Reach | None:
@@ -100,6 +109,8 @@ def _union(shape: Sequence[int], a: Reach | None, b: Reach | None) -> Reach | No
 def _rule(equation: Any, position: int) -> Callable[[Reach, int], Reach | None] | None:
     """What the primitive does to a reach on a given axis of its operand at `position`."""
     name, p = equation.primitive.name, equation.params
+    if not equation.outvars:
+        return None
     shape, result = equation.invars[position].aval.shape, equation.outvars[0].aval.shape
 
     def moving(targets: Sequence[int | None]) -> Callable[[Reach, int], Reach]:
@@ -147,8 +158,11 @@ def _rule(equation: Any, position: int) -> Callable[[Reach, int], Reach | None] 
         return moving([*kept, None])
     if position > 0:
         return None
-    if name in REDUCTIONS or name == "squeeze":
-        return without(p.get("axes", p.get("dimensions")))
+    if name == "squeeze":
+        return without(p["dimensions"])
+    if name in REDUCTIONS:
+        axes = p.get("axes", p.get("dimensions"))
+        return lambda reach, axis: without(axes)(reach, axis)._replace(reduced=axis in axes)
     if name.startswith("reduce_window"):
         window = p["window_dimensions"]
         return lambda reach, axis: slide(reach, axis, window, "window_dilation", "base_dilation")
@@ -185,7 +199,7 @@ def _dot_axes(equation: Any, position: int) -> list[int | None]:
 
 def _reshaped(old: Sequence[int], new: Sequence[int], reach: Reach, axis: int) -> Reach | None:
     if old[axis] == 1:
-        return reach.collapsed(old)
+        return reach if axis == 0 and new[:1] == (1,) else reach.collapsed(old)
     before, through = math.prod(old[:axis]), math.prod(old[: axis + 1])
     for target, length in enumerate(new):
         leading = math.prod(new[:target])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rich import box
@@ -9,7 +10,11 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from jaxops._plan.memory import LayerMemory, total_by_kind
+from jaxops._plan import arguments
+from jaxops._summary.memory import LayerMemory, total_by_kind
+
+COLUMNS = ("Output", "Params", "Field", "Step", "Offset", "Inference", "Training")
+TERMINAL_COLUMNS = ("Output", "Params", "Field", "Step", "Training")  # for a width of 80
 
 
 class ReceptiveField(NamedTuple):
@@ -30,10 +35,11 @@ class LayerSummary:
     """One row. `receptive_field` is `None` where it cannot be known."""
 
     name: str
-    output_shape: tuple[int, ...]
+    output_shape: tuple[int | None, ...]
     parameters: int
     receptive_field: ReceptiveField | None
     memory: LayerMemory
+    path: str = ""  # in the model, such as "layer1.0.conv2"
 
     @property
     def inference_bytes(self) -> int:
@@ -49,7 +55,9 @@ class Summary:
     """A model's layers and its total memory. It prints as a table."""
 
     layers: tuple[LayerSummary, ...]
-    _shared: LayerMemory  # optimizer state that belongs to no layer, such as a step count
+    _shared: LayerMemory  # what belongs to no row, such as work between submodules
+    _shared_parameters: int
+    _compile: Callable[[bool], int] = dataclasses.field(compare=False)
 
     def by_kind(self, *, training: bool) -> dict[str, int]:
         """The total bytes of each kind of memory."""
@@ -58,7 +66,7 @@ class Summary:
 
     @property
     def parameters(self) -> int:
-        return sum(layer.parameters for layer in self.layers)
+        return self._shared_parameters + sum(layer.parameters for layer in self.layers)
 
     @property
     def inference_bytes(self) -> int:
@@ -68,29 +76,58 @@ class Summary:
     def training_bytes(self) -> int:
         return sum(self.by_kind(training=True).values())
 
+    def compiled_bytes(self, *, training: bool) -> int:
+        """XLA's own figure for a step on the current backend, arguments and outputs included.
+
+        It compiles the step. In training, an optimizer updates the parameters in place.
+        """
+        return self._compile(arguments.flag("training", training))
+
     def __repr__(self) -> str:
-        return self._printed().export_text().rstrip()
+        text = self._printed(TERMINAL_COLUMNS, 80).export_text()
+        return "\n".join(line.rstrip() for line in text.splitlines())
 
     def _repr_html_(self) -> str:
-        return self._printed().export_html(inline_styles=True, code_format="<pre>{code}</pre>")
+        console = self._printed(COLUMNS, 200)
+        return console.export_html(inline_styles=True, code_format="<pre>{code}</pre>")
 
-    def _printed(self) -> Console:
-        figures = ("Params", "Field", "Step", "Offset", "Inference", "Training")
-        columns = [Column(name, justify="right") for name in figures]
+    def _printed(self, names: Sequence[str], width: int) -> Console:
+        figures = [
+            Column(n, justify="left" if n == "Output" else "right", no_wrap=True) for n in names
+        ]
         table = Table(
-            "Layer", "Output", *columns, box=box.MARKDOWN, show_edge=False, pad_edge=False
+            Column("Layer", overflow="fold"),
+            *figures,
+            box=box.SIMPLE_HEAD,
+            padding=(0, 1, 0, 0),
+            show_edge=False,
+            pad_edge=False,
         )
+
+        def add(label: str, *cells: str) -> None:
+            by_name = dict(zip(COLUMNS, cells, strict=True))
+            table.add_row(label, *(by_name[name] for name in names))
+
+        group = ""
         for layer in self.layers:
+            if group != (group := layer.path.rpartition(".")[0]) and group:
+                table.add_row(group, style="italic")
             field = layer.receptive_field
             reach = ["unknown", "", ""] if field is None else map(_per_axis, field[1:])
             sizes = map(decimal, (layer.inference_bytes, layer.training_bytes))
-            table.add_row(
-                layer.name, str(layer.output_shape), f"{layer.parameters:,}", *reach, *sizes
+            add(
+                " " * bool(group) + layer.name,
+                str(layer.output_shape),
+                f"{layer.parameters:,}",
+                *reach,
+                *sizes,
             )
-        totals = map(decimal, (self.inference_bytes, self.training_bytes))
-        table.add_row("Total", "", f"{self.parameters:,}", "", "", "", *totals)
-        console = Console(file=io.StringIO(), record=True, width=200, force_jupyter=False)
+        inference, training = map(decimal, (self.inference_bytes, self.training_bytes))
+        add("Total", "", f"{self.parameters:,}", "", "", "", inference, training)
+        console = Console(file=io.StringIO(), record=True, width=width, force_jupyter=False)
         console.print(table)
+        if "Inference" not in names:
+            console.print(f"Inference needs {inference}.", highlight=False)
         return console
 
 

@@ -1,195 +1,228 @@
-"""Tracing a sequential model one layer at a time, on shapes alone."""
+"""Reading the calls of a model, and what each stores and sees, from its marked program."""
 
-import collections
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Literal
 
-from jaxops._ops import operands
-from jaxops._plan import arguments
-from jaxops._plan.errors import BadType, BadValue, show
-from jaxops._plan.memory import LayerMemory
-from jaxops._plan.sizes import known
-from jaxops._summary.reach import Reach, Reaches, propagate
-from jaxops._summary.report import LayerSummary, ReceptiveField, Summary
+from jaxops._kernels import routines
+from jaxops._kernels.dispatch import observer
+from jaxops._summary import reach
+from jaxops._summary.marks import Entry, Exit, Path, Reading, mark_op, mark_p
+from jaxops._summary.network import Network
+from jaxops._summary.reach import Reaches
 
+CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 # Primitives whose results XLA stores. The last is a jaxops fence.
-STORED = ("conv_general_dilated", "dot_general", "reduce_window_sum", "custom_linear_solve")
+STORED = ("conv_general_dilated", "dot_general", "reduce_window_sum", "while")
 # Primitives that read a stored result into a further step.
 FUSED = ("gather", "slice", "pad", "reduce", "reduce_sum")
 
 
-class Network(NamedTuple):
-    """A sequential model, in terms that suit either module system."""
+@dataclasses.dataclass
+class Call:
+    """One call of a module. Its bytes are its own, without those of its children."""
 
-    layers: list[Any]
-    parameters: Any
-    state: Any
-    call: Callable[..., Any]  # (layer index, parameters, state, *inputs) -> outputs
-    parameter_owner: Callable[[Any], int]  # the layer index for a leaf's path
-    state_owner: Callable[[Any], int]
+    path: Path
+    name: str
+    children: list["Call"] = dataclasses.field(default_factory=list)
+    output_shape: tuple[int, ...] = ()
+    reaches: Reaches = ()
+    inputs: int = 0
+    outputs: int = 0
+    stored: list[int] = dataclasses.field(default_factory=list)  # by step, ending in the output
+    scratch: int = 0
+    cache: int = 0
 
-
-def check_model(model: Any, sequential: type) -> None:
-    if not isinstance(model, sequential):
-        raise BadType(
-            f"model is of type {type(model).__name__}; wrap its layers in the Sequential "
-            f"of {sequential.__module__}"
-        )
-
-
-def input_spec(input_shape: Any, dtype: Any) -> jax.ShapeDtypeStruct:
-    shape = arguments.shape(input_shape, "input_shape")
-    if not shape or not known(*shape):
-        raise BadValue(f"input_shape={shape} is incomplete; give every size, the batch's included")
-    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(operands.numeric_dtype(dtype)))
+    def family(self) -> Iterator["Call"]:
+        yield self
+        for child in self.children:
+            yield from child.family()
 
 
-def summarise(network: Network, x: jax.ShapeDtypeStruct, optimizer: Any) -> Summary:
-    parameters = _by_owner(network.parameters, network.parameter_owner)
-    state = _by_owner(network.state, network.state_owner)
-    updater = _updater_state(network, optimizer)
-
-    rows, trail = [], []
-    inputs: Any = x
-    reaches: list[Reaches] = [tuple(Reach(axis) for axis in range(x.ndim))]
-    for index, layer in enumerate(network.layers):
-        name, forward = _name(layer), functools.partial(_forward, network, index)
-        weights = network.parameters, network.state
-        try:
-            traced, outputs = jax.make_jaxpr(forward, return_shape=True)(*weights, inputs)
-        except (TypeError, ValueError) as error:
-            error.add_note(f"In layer {index} of the model, {name}.")
-            raise
-        memory = LayerMemory(
-            inputs=_bytes(_differentiable(inputs)),
-            outputs=_bytes(outputs),
-            parameters=_bytes(parameters[index]),
-            state=_bytes(state[index]),
-            updater=_bytes(updater[index]),
-            working=max(list(_stored_bytes(traced.jaxpr))[:-1], default=0),
-            cache=_cache_bytes(forward, *weights, inputs),
-        )
-        reaches = _reaches(layer, traced.jaxpr, inputs, reaches, len(jax.tree.leaves(outputs)))
-        count = sum(leaf.size for leaf in parameters[index])
-        rows.append((name, jax.tree.leaves(outputs)[0].shape, count, memory))
-        trail.append(reaches[0])
-        inputs = outputs
-
-    axes = _spatial_axes(x.ndim, trail)
-    layers = tuple(
-        LayerSummary(name, shape, count, _field(reach, axes, x.shape), memory)
-        for (name, shape, count, memory), reach in zip(rows, trail, strict=True)
-    )
-    return Summary(layers, LayerMemory(updater=_bytes(updater[None])))
-
-
-def _forward(network: Network, index: int, parameters: Any, state: Any, inputs: Any) -> Any:
-    call = functools.partial(network.call, index, parameters, state)
-    if isinstance(inputs, dict):
-        return call(**inputs)
-    return call(*inputs) if isinstance(inputs, tuple) else call(inputs)
-
-
-def _name(layer: Any) -> str:
-    layer = layer.func if isinstance(layer, functools.partial) else layer
-    return getattr(layer, "__name__", type(layer).__name__)
-
-
-def _bytes(tree: Any) -> int:
+def size_in_bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _differentiable(tree: Any) -> list[Any]:
-    return [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+def trace(network: Network) -> tuple[Call, tuple[int, ...]]:
+    """The model's own call, and the shape of the image that its receptive fields refer to."""
+
+    def forward(arrays: Any, parameters: Any, state: Any) -> Any:
+        with observer(mark_op):
+            return network.apply(parameters, state, arrays, marked=True)[0]
+
+    def with_residuals(arrays: Any, parameters: Any, state: Any) -> Any:
+        return jax.vjp(functools.partial(forward, state=state), arrays, parameters)
+
+    arguments = network.inputs.arrays, network.parameters, network.state
+    jaxpr, image = jax.make_jaxpr(forward)(*arguments).jaxpr, network.inputs.arrays[0].shape
+    reader = _Reader(image, set(jaxpr.invars))
+    reader.read(jaxpr, [reach.identity(len(image))] + [()] * (len(jaxpr.invars) - 1))
+    (root,) = reader.open[0].children
+    _count_residuals(root, jax.make_jaxpr(with_residuals)(*arguments).jaxpr)
+    return root, reader.image
 
 
-def _by_owner(tree: Any, owner: Callable[[Any], int | None]) -> dict[int | None, list[Any]]:
-    groups = collections.defaultdict(list)
-    for path, leaf in jax.tree.leaves_with_path(tree):
-        groups[owner(path)].append(leaf)
-    return groups
+def _inner_programs(equation: Any) -> list[Any]:
+    values = [v for p in equation.params.values() for v in (p if type(p) in (tuple, list) else [p])]
+    return [getattr(value, "jaxpr", value) for value in values if hasattr(value, "eqns")]
 
 
-def _updater_state(network: Network, optimizer: Any) -> dict[int | None, list[Any]]:
-    if optimizer is not None and not hasattr(optimizer, "init"):
-        raise BadType(f"{show('optimizer', optimizer)} has no init; use one like optax.adam(1e-3)")
-    paths = {path for path, _ in jax.tree.leaves_with_path(network.parameters)}
-
-    def owner(path: Any) -> int | None:
-        # An optimizer keeps copies of the parameters' tree, so a path ends in a parameter's.
-        tails = (path[start:] for start in range(len(path)))
-        return next((network.parameter_owner(tail) for tail in tails if tail in paths), None)
-
-    return _by_owner(optimizer and jax.eval_shape(optimizer.init, network.parameters), owner)
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return list(dict.fromkeys(atom for atom in atoms if not isinstance(atom, Literal)))
 
 
-def _stored_bytes(jaxpr: Any) -> Iterator[int]:
-    """The bytes that each step of a layer stores, in order. The last step makes its output."""
+def _gradient_bytes(variables: Sequence[Any]) -> int:
+    return size_in_bytes([v.aval for v in variables if jnp.issubdtype(v.aval.dtype, jnp.inexact)])
+
+
+class _Reader:
+    def __init__(self, image: tuple[int, ...], counted: set[Any]) -> None:
+        self.image, self.counted = image, counted
+        self.open = [Call(("",), "")]
+        self.may_be_flat = len(image) == 2
+
+    def read(self, jaxpr: Any, inputs: Sequence[Reaches]) -> list[Reaches]:
+        found: dict[Any, Reaches] = dict(zip(jaxpr.invars, inputs, strict=True))
+
+        def lookup(atoms: Sequence[Any]) -> list[Reaches]:
+            return [() if isinstance(atom, Literal) else found.get(atom, ()) for atom in atoms]
+
+        self.counted |= set(jaxpr.invars)
+        for equation in jaxpr.eqns:
+            operands, mark = lookup(equation.invars), equation.params.get("mark")
+            if equation.primitive is not mark_p:
+                found.update(zip(equation.outvars, self._results(equation, operands), strict=True))
+            elif isinstance(mark, Reading):
+                x, *results = equation.invars
+                found.update(
+                    dict.fromkeys(
+                        _variables(results), reach.viewed(mark, x.aval.shape, operands[0])
+                    )
+                )
+            elif isinstance(mark, Entry):
+                self._enter(mark, _variables(equation.invars))
+            else:
+                self._exit(equation.invars, operands)
+        return lookup(jaxpr.outvars)
+
+    def _enter(self, entry: Entry, inputs: list[Any]) -> None:
+        parent, call = self.open[-1], Call(*entry, inputs=_gradient_bytes(inputs))
+        if entry.path == parent.path:  # a method that calls the one it overrides
+            self.open.append(parent)
+            return
+        made = [v for v in inputs if v not in self.counted]  # by the parent, between submodules
+        parent.outputs += size_in_bytes([v.aval for v in made])
+        self.counted.update(made)
+        parent.children.append(call)
+        self.open.append(call)
+
+    def _exit(self, results: Sequence[Any], reaches: list[Reaches]) -> None:
+        call = self.open.pop()
+        if call is self.open[-1] or not results:
+            return
+        made = [v for v in _variables(results) if not call.children or v not in self.counted]
+        call.output_shape, call.reaches = results[0].aval.shape, reaches[0]
+        call.outputs += size_in_bytes([v.aval for v in made])
+        self.counted.update(made)
+        if call.children:  # their inputs are counted, and what it makes between them has gradients
+            call.inputs = call.outputs
+
+    def _results(self, equation: Any, operands: list[Reaches]) -> list[Reaches]:
+        name, inner = equation.primitive.name, _inner_programs(equation)
+        self._count_stored(equation)
+        if name in CALLS and len(inner[0].invars) == len(operands):
+            results = self.read(inner[0], operands)
+            pairs = zip(equation.outvars, inner[0].outvars, strict=True)
+            self.counted.update(v for v, own in pairs if set(_variables([own])) & self.counted)
+            return results
+        if name == "scan":
+            return self._scanned(equation, inner[0], operands)
+        for program in inner:  # for the calls that it holds
+            self.read(program, [reach.unknown(operands)] * len(program.invars))
+        if self._unflattens(equation, operands):
+            self.image = equation.outvars[0].aval.shape
+            return [reach.identity(len(self.image))]
+        return [reach.through(equation, operands)] * len(equation.outvars)
+
+    def _unflattens(self, equation: Any, operands: list[Reaches]) -> bool:
+        """Whether this turns a flat input, which nothing has yet pooled, into images."""
+        if not self.may_be_flat or equation.primitive.name not in ("reshape", "transpose"):
+            return False
+        old, new = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+        if operands[0] != reach.identity(len(old)) or old != self.image or len(new) < 4:
+            return False
+        if equation.primitive.name == "reshape":
+            return len(old) == 2 and new[0] == old[0]
+        return equation.params["permutation"][0] == 0
+
+    def _scanned(self, equation: Any, body: Any, operands: list[Reaches]) -> list[Reaches]:
+        """A stack of layers: the carry goes through the body once for each."""
+
+        def unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+            return sum(a.aval.shape == b.aval.shape for a, b in zip(outer, inner, strict=True))
+
+        carried, stop = (
+            unsliced(equation.outvars, body.outvars),
+            unsliced(equation.invars, body.invars),
+        )
+        lost, known = reach.unknown(operands), list(operands[:stop])
+        sliced = [lost if reaches else () for reaches in operands[stop:]]
+        for _ in range(equation.params["length"] - 1):
+            carry = _Reader(self.image, set()).read(body, known + sliced)[:carried]
+            if carry == known[stop - carried :]:
+                break
+            known[stop - carried :] = carry
+        results = self.read(body, known + sliced)
+        return results[:carried] + [lost] * (len(results) - carried)
+
+    def _count_stored(self, equation: Any) -> None:
+        call = self.open[-1]
+        call.stored += _stored_bytes(equation)
+        if equation.primitive.name == "conv_general_dilated":
+            # For the kernel's gradient, XLA lays out the input and the cotangent anew.
+            both = size_in_bytes([equation.invars[0].aval, equation.outvars[0].aval])
+            call.scratch = max(call.scratch, both)
+
+
+def _stored_bytes(equation: Any) -> Iterator[int]:
+    if equation.primitive is routines.routine_p:
+        on_cpu = functools.partial(routines.lowered, "cpu", **equation.params)
+        specs = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]
+        for step in _flattened(jax.make_jaxpr(on_cpu)(*specs).jaxpr):
+            yield from _stored_bytes(step)
+    elif equation.primitive.name in STORED:
+        yield size_in_bytes([v.aval for v in equation.outvars])
+    elif equation.primitive.name in FUSED:
+        yield 0
+
+
+def _flattened(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
-        if equation.primitive.name in STORED:
-            yield _bytes(equation.outvars[0].aval)
-        elif equation.primitive.name in FUSED:
-            yield 0
-        elif inner := list(jaxprs_in_params(equation.params)):
-            yield from _stored_bytes(inner[0])  # of a choice by platform, that for CPU
+        is_call = equation.primitive.name in CALLS
+        yield from _flattened(_inner_programs(equation)[0]) if is_call else [equation]
 
 
-def _cache_bytes(forward: Callable[..., Any], parameters: Any, state: Any, inputs: Any) -> int:
-    """What the backward pass keeps, beyond the layer's inputs, weights and outputs."""
-
-    def with_residuals(parameters: Any, state: Any, inputs: Any) -> Any:
-        return jax.vjp(lambda p, x: forward(p, state, x), parameters, inputs)
-
-    trace = jax.make_jaxpr(with_residuals, return_shape=True)
-    traced, (outputs, _) = trace(parameters, state, inputs)
-    jaxpr = traced.jaxpr
-    varies = propagate(jaxpr, [(None,)] * len(jaxpr.invars))  # constants cost no memory
-    results = [v if reach else None for v, reach in zip(jaxpr.outvars, varies, strict=True)]
-    counted = {*jaxpr.invars, *results[: len(jax.tree.leaves(outputs))]}
-    return _bytes([variable.aval for variable in set(results) - counted if variable is not None])
-
-
-def _reaches(
-    layer: Any, jaxpr: Any, inputs: Any, reaches: list[Reaches], count: int
-) -> list[Reaches]:
-    if hasattr(layer, "_with_same_reach"):  # a plainer op that reads the same elements
-        plainer = jax.make_jaxpr(layer._with_same_reach())(jax.tree.leaves(inputs)[0])
-        return propagate(plainer.jaxpr, reaches[:1]) * count
-    weights: list[Reaches] = [()] * (len(jaxpr.invars) - len(reaches))
-    return propagate(jaxpr, weights + reaches)
-
-
-def _spatial_axes(rank: int, trail: Sequence[Reaches]) -> tuple[int, ...]:
-    """All but the batch and the channels, which are last unless windows slide along that axis."""
-    sliding = {
-        axis
-        for reaches in trail
-        for axis, reach in enumerate(reaches)
-        if reach and reach.axis is not None and (reach.start, reach.size, reach.step) != (0, 1, 1)
-    }
-    channels = next((axis for axis in (rank - 1, 1) if axis not in sliding), None)
-    return tuple(axis for axis in range(1, rank) if axis != channels)
-
-
-def _field(reaches: Reaches, axes: tuple[int, ...], shape: Sequence[int]) -> ReceptiveField | None:
-    figures: list[tuple[int, int | None, float | None]] = []
-    if not any(reaches):
-        return None
-    for axis in axes:
-        reach = reaches[axis]
-        if reach is None:
-            return None
-        if reach.axis is None:
-            seen = min(reach.start + reach.size, shape[axis]) - max(reach.start, 0)
-            figures.append((seen, None, None))
-        elif reach.merged_length:
-            figures.append((reach.size, None, None))
-        else:
-            figures.append((reach.size, reach.step, reach.start + (reach.size - 1) / 2))
-    size, step, offset = zip(*figures, strict=True) if figures else ((), (), ())
-    return ReceptiveField(axes, size, step, offset)
+def _count_residuals(root: Call, jaxpr: Any) -> None:
+    """What the backward pass keeps, beyond the inputs, weights and outputs that are counted."""
+    marks = [
+        e for e in jaxpr.eqns if e.primitive is mark_p and not isinstance(e.params["mark"], Reading)
+    ]
+    kept = set(_variables(jaxpr.outvars)) - {v for e in marks for v in _variables(e.invars)}
+    varying, waiting, open_calls = set(jaxpr.invars), list(root.family()), [root]
+    for equation in jaxpr.eqns:
+        mark = equation.params["mark"] if equation.primitive is mark_p else None
+        if isinstance(mark, Entry):
+            found = next((i for i, call in enumerate(waiting) if call.path == mark.path), None)
+            repeats = found is None or mark.path == open_calls[-1].path
+            open_calls.append(open_calls[-1] if found is None or repeats else waiting.pop(found))
+        elif isinstance(mark, Exit):
+            open_calls.pop()
+        elif varying.intersection(_variables(equation.invars)):  # constants cost no memory
+            varying.update(equation.outvars)
+            arrays = [v.aval for v in equation.outvars if v in kept and v.aval.shape]
+            open_calls[-1].cache += size_in_bytes(arrays)

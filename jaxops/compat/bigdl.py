@@ -15,9 +15,10 @@ import jaxops
 from jaxops._ops import operands
 from jaxops._plan import arguments
 from jaxops._plan.arguments import ShapeLike
+from jaxops._plan.config import Config
 from jaxops._plan.errors import BadValue
 from jaxops._plan.sizes import Shape, known
-from jaxops.compat._config import Config, refusing
+from jaxops.compat._errors import refusing
 
 __all__ = ["AveragePooling1D", "Max", "Prod"]
 

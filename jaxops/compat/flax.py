@@ -4,10 +4,12 @@ Where Flax is wrong, these are right: half-precision and integer averages, expli
 several batch axes, and the gradient at NaN. The porting page of the manual lists each difference.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 import jaxops
@@ -16,8 +18,9 @@ from jaxops._plan import arguments
 from jaxops._plan.arguments import Pads
 from jaxops._plan.errors import BadType, BadValue, public, show
 from jaxops._plan.sizes import MAX_SIZE
+from jaxops._plan.windows import window_plan
 
-__all__ = ["avg_pool", "max_pool", "min_pool"]
+__all__ = ["avg_pool", "max_pool", "min_pool", "pool"]
 
 
 @public
@@ -73,6 +76,50 @@ def min_pool(
         (8, 16, 16, 3)
     """
     return _pool(jaxops.min_pool, inputs, window_shape, strides, padding)
+
+
+@public
+def pool(
+    inputs: ArrayLike,
+    init: ArrayLike,
+    reduce_fn: Callable[[Array, Array], Array],
+    window_shape: Sequence[int],
+    strides: Sequence[int] | None,
+    padding: str | Pads,
+) -> Array:
+    """`flax.linen.pool`: fold each window with `reduce_fn`, from `init`.
+
+    A max, min, sum or product from its identity is jaxops' own pool. Anything else goes to
+    `lax.reduce_window`, as in Flax.
+
+    Examples:
+        >>> from jaxops.compat.flax import pool
+        >>> pool(jnp.array([[1.0], [2.0], [4.0]]), 0.0, jax.lax.add, (2,), (1,), "VALID").ravel()
+        Array([3., 6.], dtype=float32)
+    """
+    x = operands.array("inputs", inputs)
+    if not callable(reduce_fn):
+        raise BadType(f"{show('reduce_fn', reduce_fn)} is not a function; use one like jax.lax.max")
+    start = operands.fill("init", init, x.dtype)
+    for functions, identity, ours in _KNOWN_FOLDS:
+        if reduce_fn in functions and not operands.is_traced(start) and start == identity:
+            return _pool(ours, x, window_shape, strides, padding).astype(x.dtype)
+
+    def fold(x: Array, window: Any, **geometry: Any) -> Array:
+        by_axis = {w.axis: w for w in window_plan(x.shape, window, geometry).windows}  # type: ignore[arg-type]
+        found = [by_axis.get(axis) for axis in range(x.ndim)]
+        per_axis = [(w.size, w.stride, (w.lo, w.hi)) if w else (1, 1, (0, 0)) for w in found]
+        return lax.reduce_window(x, start, reduce_fn, *zip(*per_axis, strict=True))
+
+    return _pool(fold, x, window_shape, strides, padding)
+
+
+_KNOWN_FOLDS: list[tuple[Any, float, Any]] = [
+    ((lax.max, jnp.maximum), -math.inf, jaxops.max_pool),
+    ((lax.min, jnp.minimum), math.inf, jaxops.min_pool),
+    ((lax.add, jnp.add), 0, jaxops.sum_pool),
+    ((lax.mul, jnp.multiply), 1, jaxops.prod_pool),
+]
 
 
 def _pool(

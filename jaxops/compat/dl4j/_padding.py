@@ -12,9 +12,10 @@ import jaxops
 from jaxops._ops import operands
 from jaxops._plan import arguments
 from jaxops._plan.arguments import ShapeLike
+from jaxops._plan.config import Config
 from jaxops._plan.errors import BadValue, show
-from jaxops._plan.memory import LayerMemory
-from jaxops.compat._config import Config, refusing
+from jaxops._summary.memory import LayerMemory
+from jaxops.compat._errors import refusing
 
 IMAGE_KINDS = ("convolutional", "convolutional_flat")
 
@@ -112,8 +113,9 @@ class ZeroPaddingLayer(Config):
     """Zeros around a batch of images.
 
     Args:
-        *padding: 1, 2 or 4 ints, loose or as one sequence: all sides; top and bottom, then left
+        *amounts: 1, 2 or 4 ints, loose or as one sequence: all sides; top and bottom, then left
             and right; or top, bottom, left, right. The attribute `padding` holds the four.
+        padding: The same, by keyword.
         data_format: `"NCHW"` or `"NHWC"`.
         name: The layer's name, for errors.
 
@@ -133,15 +135,21 @@ class ZeroPaddingLayer(Config):
 
     @refusing
     def __init__(
-        self, *padding: int | Sequence[int], data_format: str = "NCHW", name: str | None = None
+        self,
+        *amounts: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
     ) -> None:
-        given = arguments.plain("padding", padding)
+        if amounts and padding is not None:
+            raise BadValue("padding is given by position and by keyword; give it once")
+        given = arguments.plain("padding", amounts if padding is None else [padding])
         given = given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
         if len(given) not in (1, 2, 4):
             raise BadValue(f"{show('padding', given)} has {len(given)} values; give 1, 2 or 4")
-        amounts = [arguments.integer("padding", amount, 0) for amount in given]
+        sides = [arguments.integer("padding", amount, 0) for amount in given]
         self._store(
-            padding=tuple(amount for amount in amounts for _ in range(4 // len(amounts))),
+            padding=tuple(amount for amount in sides for _ in range(4 // len(sides))),
             data_format=arguments.choice("data_format", data_format, ("NCHW", "NHWC")),
             name=name,
         )

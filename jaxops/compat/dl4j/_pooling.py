@@ -13,18 +13,24 @@ import jaxops
 from jaxops._ops import operands
 from jaxops._plan import arguments
 from jaxops._plan.arguments import ShapeLike
+from jaxops._plan.config import Config
 from jaxops._plan.errors import BadValue, show
 from jaxops._plan.sizes import Shape, is_symbolic, known
-from jaxops.compat._config import Config, refusing
+from jaxops.compat._errors import refusing
 
 
-class Pooling2DType(enum.Enum):
+class _Choice(enum.Enum):
+    def __repr__(self) -> str:
+        return str(self)  # which can be typed back in
+
+
+class Pooling2DType(_Choice):
     """What a window computes: `MAX`, `AVG` or `PNORM`.
 
     Examples:
         >>> from jaxops.compat.dl4j import Pooling2DType
         >>> Pooling2DType["MAX"]
-        <Pooling2DType.MAX: 'MAX'>
+        Pooling2DType.MAX
     """
 
     MAX = "MAX"
@@ -32,7 +38,7 @@ class Pooling2DType(enum.Enum):
     PNORM = "PNORM"
 
 
-class Divisor(enum.Enum):
+class Divisor(_Choice):
     """What an average divides by: the real elements, or `kh * kw`.
 
     Examples:
@@ -218,9 +224,6 @@ class Pooling2DConfig(Config):
         if self.type is Pooling2DType.PNORM:
             return jaxops.lp_pool(x, p=int(self.extra), **pool)
         return jaxops.avg_pool(x, count_include_pad=self.divisor is Divisor.INCLUDE_PADDING, **pool)
-
-    def _with_same_reach(self) -> "Pooling2DConfig":
-        return dataclasses.replace(self, type=Pooling2DType.AVG)
 
 
 def pooling2d(x: ArrayLike, config: Pooling2DConfig) -> Array:

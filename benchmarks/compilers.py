@@ -1,0 +1,88 @@
+"""The TPU and GPU compilers, run with no device. Import this before JAX starts a backend."""
+
+import functools
+import math
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+# Without the first, libtpu asks a cloud metadata server what machine it is on.
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["TPU_ACCELERATOR_TYPE"] = "v5litepod-1"
+os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
+
+import jax
+from jax.experimental.topologies import get_topology_desc
+from jax.sharding import SingleDeviceSharding
+
+jax.config.update("jax_platforms", "cpu")
+
+TARGETS = ("TPU v5e", "H100")
+
+# An H100 with 80 GB, in the terms of XLA's GpuTargetConfigProto.
+H100 = """
+platform_name: "CUDA"
+device_description_str: "NVIDIA H100 80GB HBM3"
+dnn_version_info { major: 9 minor: 10 }
+gpu_device_info {
+  cuda_compute_capability { major: 9 }
+  core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
+  device_memory_size: 84942979072  memory_bandwidth: 3352320000000  l2_cache_size: 52428800
+  shared_memory_per_core: 233472
+  shared_memory_per_block: 49152  shared_memory_per_block_optin: 232448
+  registers_per_core_limit: 65536  registers_per_block_limit: 65536
+  threads_per_warp: 32  threads_per_core_limit: 2048  threads_per_block_limit: 1024
+  thread_dim_limit_x: 1024  thread_dim_limit_y: 1024  thread_dim_limit_z: 64
+  block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
+}
+"""
+NOT_KERNELS = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
+
+
+class Cost(NamedTuple):
+    traffic: int  # bytes read and written
+    temporary: int
+    seconds: float
+
+
+@functools.cache
+def _device(target: str) -> Any:
+    if target == "H100":
+        return get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1").devices[0]
+    return get_topology_desc("v5e:2x2", "tpu").devices[0]
+
+
+def compile_for(target: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`arguments` need only have shapes and dtypes."""
+    sharding = SingleDeviceSharding(_device(target))
+    specs = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments
+    )
+    return jax.jit(function).lower(*specs).compile()
+
+
+def cost(target: str, function: Callable[..., Any], *arguments: Any) -> Cost:
+    start = time.perf_counter()
+    compiled = compile_for(target, function, *arguments)
+    seconds = time.perf_counter() - start
+    if target == "H100":
+        traffic = _kernel_traffic(compiled.as_text())
+    else:
+        traffic = int(compiled.cost_analysis()["bytes accessed"])
+    return Cost(traffic, compiled.memory_analysis().temp_size_in_bytes, seconds)
+
+
+def _kernel_traffic(program: str) -> int:
+    """The GPU compiler gives no figure, so add up the operands and results of its kernels."""
+    instruction = re.compile(r"(%[\w.-]+) = (.*?) ([a-z-]+)\((.*?)\)")
+    sizes, total = {}, 0
+    for name, result, opcode, operands in instruction.findall(program[program.index("\nENTRY") :]):
+        sizes[name] = sum(
+            math.prod(map(int, filter(None, lengths.split(",")))) * int(bits or 8) // 8
+            for bits, lengths in re.findall(r"[a-z]+(\d*)\[([\d,]*)\]", result)
+        )
+        if opcode not in NOT_KERNELS:
+            total += sizes[name] + sum(sizes[used] for used in re.findall(r"%[\w.-]+", operands))
+    return total

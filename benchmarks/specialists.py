@@ -1,0 +1,154 @@
+"""Segments, statistics, medians, boxes and patches, each against the library known for it."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import bottleneck
+import jax
+import numpy as np
+import torch
+from rich.table import Table
+from scipy import ndimage
+from torch.nn import functional
+
+import jaxops
+from benchmarks.ops import Row, fastest_forms
+from benchmarks.peers import onnx_session, torch_entry
+from benchmarks.steps import Entry, jax_entry
+from benchmarks.timing import table
+
+rng = np.random.default_rng(0)
+
+
+def _normal(*shape: int) -> np.ndarray:
+    return rng.standard_normal(shape, np.float32)
+
+
+def _plain(run: Callable[[], np.ndarray], restore: Callable[[Any], Any] = lambda y: y) -> Entry:
+    return Entry(run, lambda y: [restore(y)])
+
+
+def segments() -> Iterator[Row]:
+    count, x = 10_000, _normal(100_000, 64)
+    ids = rng.permutation(len(x)).astype(np.int32) % count
+    index = torch.tensor(ids, dtype=torch.int64)
+
+    def scatter(reduce: str, x: torch.Tensor) -> torch.Tensor:
+        where = index[:, None].expand_as(x)
+        return x.new_zeros(count, 64).scatter_reduce(0, where, x, reduce, include_self=False)
+
+    for name, reduce in (("segment_max", "amax"), ("segment_sum", "sum")):
+        theirs: list[Any] = [functools.partial(scatter, reduce)]
+        if reduce == "sum":
+            theirs.append(lambda x: x.new_zeros(count, 64).index_add(0, index, x))
+        for mode, g in (("forward", None), ("training", _normal(count, 64))):
+            forms = {
+                who: [
+                    jax_entry(
+                        functools.partial(getattr(module, name), num_segments=count), [x, ids], g
+                    )
+                ]
+                for who, module in (("jaxops", jaxops), ("jax.ops", jax.ops))
+            }
+            forms["PyTorch"] = [torch_entry(form, x, g) for form in theirs]
+            yield fastest_forms(f"{name}, 100000 x 64 into 10000, {mode}", forms)
+
+
+def rolling() -> Iterator[Row]:
+    x = _normal(32, 20_000)
+    for width in (11, 101, 1001):
+        ours = functools.partial(jaxops.std_pool, window=width, strides=1, axes=1)
+        theirs = functools.partial(bottleneck.move_std, x, width)
+        forms = {
+            "jaxops": [jax_entry(ours, [x])],
+            "bottleneck": [_plain(theirs, lambda y, start=width - 1: y[:, start:])],
+        }
+        yield fastest_forms(f"rolling std of 32 x 20000, width {width}", forms)
+
+
+def medians() -> Iterator[Row]:
+    def unfolded(size: int, x: torch.Tensor) -> torch.Tensor:
+        return x.unfold(1, size, 1).unfold(2, size, 1).flatten(-2).median(-1).values
+
+    for size, batch in ((3, 4), (5, 4), (7, 1), (9, 1), (15, 1)):
+        x, inner = _normal(batch, 256, 256, 3), slice(size // 2, -(size // 2))
+        theirs = functools.partial(ndimage.median_filter, x, (1, size, size, 1))
+        forms = {
+            "jaxops": [
+                jax_entry(functools.partial(jaxops.median_pool, window=size, strides=1), [x])
+            ],
+            "SciPy": [_plain(theirs, lambda y, inner=inner: y[:, inner, inner])],
+            "PyTorch": [torch_entry(functools.partial(unfolded, size), x)],
+        }
+        yield fastest_forms(f"median {size}x{size} of {x.shape}", forms)
+    series = _normal(100_000)
+    for size in (31, 501):
+        inner = slice(size // 2, -(size // 2))
+        ours = functools.partial(jaxops.median_pool, window=size, strides=1)
+        theirs = functools.partial(ndimage.median_filter, series, size)
+        forms = {
+            "jaxops": [jax_entry(ours, [series])],
+            "SciPy": [_plain(theirs, lambda y, inner=inner: y[inner])],
+        }
+        yield fastest_forms(f"median of 100000, width {size}", forms)
+
+
+def regions() -> Iterator[Row]:
+    x, g = _normal(2, 50, 68, 256), _normal(256, 7, 7, 256)
+    corners = np.sort(rng.uniform(0, [68, 50], (256, 2, 2)), 1).reshape(256, 4).astype(np.float32)
+    images = rng.integers(0, 2, 256)
+    rows = np.column_stack([images, corners]).astype(np.float32)
+    feed = {"x": np.ascontiguousarray(np.moveaxis(x, -1, 1)), "boxes": corners, "images": images}
+    for label, ratio in (("ratio 2", 2), ("adaptive", 0)):
+        ours = functools.partial(
+            jaxops.roi_align, output_size=7, sampling_ratio=ratio, aligned=True
+        )
+        session = onnx_session(
+            "RoiAlign", feed, output_height=7, output_width=7, sampling_ratio=ratio
+        )
+        forward = _plain(
+            functools.partial(session.run, None, feed), lambda ys: np.moveaxis(ys[0], 1, -1)
+        )
+        for mode, cotangent in (("forward", None), ("training", g)):
+            forms = {
+                "jaxops": [jax_entry(ours, [x, rows], cotangent)],
+                "ONNX Runtime, forward": [forward],
+            }
+            yield fastest_forms(f"roi_align 7x7, 256 boxes on {x.shape}, {label}, {mode}", forms)
+
+
+def patches() -> Iterator[Row]:
+    for shape, size, stride in (((8, 56, 56, 64), 3, 1), ((16, 224, 224, 3), 16, 8)):
+        yield from _patches(_normal(*shape), size, stride)
+
+
+def _patches(x: np.ndarray, size: int, stride: int) -> Iterator[Row]:
+    cut = functools.partial(jaxops.sliding_windows, window=size, strides=stride)
+    fold = functools.partial(jaxops.overlap_add, shape=x.shape, strides=stride)
+    windows, geometry = np.asarray(cut(x)), f"{size}x{size} at stride {stride} of {x.shape}"
+    columns = np.moveaxis(windows.reshape(len(x), -1, x.shape[3] * size**2), 1, 2)
+    unfolding = torch_entry(
+        lambda x: functional.unfold(x, size, stride=stride), np.moveaxis(x, -1, 1)
+    )
+    folding = torch_entry(lambda c: functional.fold(c, x.shape[1:3], size, stride=stride), columns)
+    forms = {
+        "jaxops": [jax_entry(cut, [x])],
+        "PyTorch": [_plain(unfolding.run, lambda ys: ys[0].mT.reshape(windows.shape))],
+    }
+    yield fastest_forms(f"sliding_windows {geometry}", forms)
+    forms = {
+        "jaxops": [jax_entry(fold, [windows])],
+        "PyTorch": [_plain(folding.run, lambda ys: ys[0].movedim(1, -1))],
+    }
+    yield fastest_forms(f"overlap_add {geometry}", forms)
+
+
+def report() -> Table:
+    result = table("Work", "jaxops ms", "peers ms", "vs best peer")
+    for row in (row for group in (segments, rolling, medians, regions, patches) for row in group()):
+        peers = {who: time for who, time in row.milliseconds.items() if who != "jaxops"}
+        times = "; ".join(f"{who} {time:.1f}" for who, time in peers.items())
+        ours = row.milliseconds["jaxops"]
+        result.add_row(row.name, f"{ours:.1f}", times, f"{row.speedup(*peers):.2f}x")
+    return result

@@ -1,0 +1,1 @@
+"""The TPU method: the windows and reductions that XLA has instructions for."""

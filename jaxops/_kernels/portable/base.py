@@ -1,0 +1,77 @@
+"""What a family may ask of a method."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._kernels.algebra import Monoid, Op, Parts, widened
+
+Term = Callable[..., Parts]
+Winners = tuple[Array, ...]
+
+
+class Method:
+    """One way to carry out a plan, which sorts elements into groups: one group for each output.
+
+    `store(x)` returns `x`, computed once and kept in memory.
+    """
+
+    def __init__(self, plan: Any, store: Callable[[Array], Array]) -> None:
+        self.plan, self.store = plan, store
+
+    def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        """Merge each group's elements. The elementwise `term(*arrays)` gives their parts.
+
+        The first array has the plan's shape. The others broadcast to it, or are `None`.
+        """
+        raise NotImplementedError
+
+    def spread(self, monoid: Monoid, parts: Parts) -> Parts:
+        """For each element, merge the `parts` of the groups that hold it. They may broadcast."""
+        raise NotImplementedError
+
+    def reduce(self, op: Op, term: Callable[..., Array], *arrays: Any) -> Array:
+        """`fold`, for one part."""
+        return self.fold(op, lambda *here: (term(*here),), *arrays)[0]
+
+    def prepare(self, parts: Array) -> Array:
+        """`parts` on their way to `spread`, if they were costly to compute."""
+        return parts
+
+    def settle(self, gradient: Array) -> Array:
+        """The result of a backward pass on its way out, at the plan's shape."""
+        return jnp.broadcast_to(gradient, self.plan.shape)
+
+    # A max or min needs more than a monoid: its backward pass has to find the winners again.
+
+    def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
+        """The max or min of each group. JAX's own derivative gives a tie to the first."""
+        return self.contest(op, x, mask)[0]
+
+    def _folded_extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
+        """A faster `extremes`, for methods that JAX never differentiates."""
+        return self.reduce(op, lambda x, mask: op.masked(widened(x), mask), x, mask).astype(x.dtype)
+
+    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        """The extremes, and a record of the winners."""
+        raise NotImplementedError
+
+    def record(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+        """The shapes and dtypes of that record, which are the same for every method."""
+        return (jax.ShapeDtypeStruct(self.plan.pooled_shape, np.int32),)
+
+    def indices(self, winners: Winners) -> Array:
+        """The flat position of each winner over the plan's axes, or -1."""
+        return winners[-1]
+
+    def follow(self, winners: Winners, x: Array) -> Array:
+        """For each group, `x` at its winner, or 0."""
+        raise NotImplementedError
+
+    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+        """The transpose of `follow`. Given the operand `x`, a method may find the winners anew."""
+        raise NotImplementedError

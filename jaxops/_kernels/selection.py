@@ -1,0 +1,210 @@
+"""Two ways to find the middle elements of every window, neither of which sorts or stores them."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.algebra import Op, Parts, widened
+from jaxops._kernels.indexing import full_along
+from jaxops._kernels.portable.schedule import one_stage, trimmed
+from jaxops._kernels.portable.taps import spanned
+from jaxops._kernels.portable.windows import Windows
+from jaxops._plan.sizes import ceil_div, known, resized
+
+# How many taps one turn of a loop reads.
+TAPS_PER_TURN = 16
+
+
+class Selection:
+    """Taps are numbered in row-major order. `sweep` visits each, for all windows at once."""
+
+    def __init__(self, method: Windows) -> None:
+        self.method, self.store = method, method.store
+        self.plan = method.plan._replace(windows=tuple(map(trimmed, method.plan.windows)))
+
+    def is_ragged(self, mask: Array | None) -> bool:
+        """Whether some tap may take no part."""
+        windows = self.plan.windows
+        padded = any(not known(w.length) or w.lo > 0 or w.span > w.lo + w.length for w in windows)
+        return padded or mask is not None
+
+    def prepared(self, x: Array, fill: Any) -> Array:
+        """`x` as `sweep` takes it."""
+        wide = spanned(full_along(x, self.plan.shape, self.plan.axes), self.plan.windows, fill)
+        return self.store(wide) if self.is_ragged(None) else wide
+
+    def tap(self, x: Array, taps: Sequence[int]) -> Array:
+        for w, tap in zip(self.plan.windows, taps, strict=True):
+            start = tap * w.dilation
+            x = lax.slice_in_dim(x, start, start + (w.outputs - 1) * w.stride + 1, w.stride, w.axis)
+        return x
+
+    def sweep(self, visit: Callable[..., Any], carry: Any, *arrays: Array) -> Any:
+        """`carry = visit(carry, tap number, *elements at that tap)`."""
+        raise NotImplementedError
+
+    def middles(self, x: Array, mask: Array | None, count: Array) -> tuple[Array, Array]:
+        """The lower and the upper middle of `count` elements, or NaN if one of those is."""
+        raise NotImplementedError
+
+    def route(self, parts: Parts, term: Callable[..., Parts]) -> Array:
+        """For each element, the sum of `term(tap number, *parts)` over its windows."""
+        raise NotImplementedError
+
+
+class Network(Selection):
+    """A fixed sequence of min and max, which fuses into one loop."""
+
+    def sweep(self, visit: Callable[..., Any], carry: Any, *arrays: Array) -> Any:
+        for number, taps in enumerate(np.ndindex(*(w.size for w in self.plan.windows))):
+            carry = visit(carry, np.int32(number), *(self.tap(x, taps) for x in arrays))
+        return carry
+
+    def middles(self, x: Array, mask: Array | None, count: Array) -> tuple[Array, Array]:
+        def each(x: Array) -> list[Array]:
+            return self.sweep(lambda found, _, tap: [*found, tap], [], self.prepared(x, 0))
+
+        wires, taps = each(widened(x)), self.plan.taps
+        if not self.is_ragged(mask):
+            lower, upper = _ranked(wires, (taps - 1) // 2, taps // 2)
+            return lower, upper
+        # Missing elements take turns at either end, so the middle stays where it is.
+        end = jnp.array(-math.inf, wires[0].dtype)
+        reals = each(jnp.ones((1,) * x.ndim, bool) if mask is None else mask)
+        for number, real in enumerate(reals):
+            wires[number], end = jnp.where(real, wires[number], end), jnp.where(real, end, -end)
+        lower, upper = _ranked(wires, (taps - 1) // 2, min((taps + 1) // 2, taps - 1))
+        middle = lower if taps % 2 else upper
+        return jnp.where(count % 2 == 1, middle, lower), jnp.where(count % 2 == 1, middle, upper)
+
+    def route(self, parts: Parts, term: Callable[..., Parts]) -> Array:
+        return self.method.spread_stage(Op.SUM, one_stage(self.plan), parts, term)[0]
+
+
+def _ranked(wires: list[Array], *ranks: int) -> list[Array]:
+    """Batcher's odd-even merge sort, less the steps that the wanted ranks do not need."""
+    size, steps = len(wires), []
+    for block in (2**power for power in range((size - 1).bit_length())):
+        for gap in (block >> power for power in range(block.bit_length())):
+            for start in range(gap % block, size - gap, 2 * gap):
+                pairs = ((i, i + gap) for i in range(start, min(start + gap, size - gap)))
+                steps += [(i, j) for i, j in pairs if i // (2 * block) == j // (2 * block)]
+    needed, kept = set(ranks), []
+    for i, j in reversed(steps):
+        if i in needed or j in needed:
+            kept.append((i, j, i in needed, j in needed))
+            needed |= {i, j}
+    for i, j, wants_less, wants_more in reversed(kept):
+        a, b = wires[i], wires[j]
+        wires[i], wires[j] = lax.min(a, b) if wants_less else a, lax.max(a, b) if wants_more else b
+    return [wires[rank] for rank in ranks]
+
+
+class Bisection(Selection):
+    """Settles the middle one bit at a time, by counting the elements below a guess."""
+
+    def sweep(self, visit: Callable[..., Any], carry: Any, *arrays: Array) -> Any:
+        *outer, last = self.plan.windows
+        turns = ceil_div(last.size, TAPS_PER_TURN)
+        width = ceil_div(last.size, turns)
+        lengths = {w.axis: w._replace(size=1).span for w in outer}
+        lengths[last.axis] = last._replace(size=width).span
+
+        def turn(step: Array, carry: Any) -> Any:
+            row, wanted = step // turns, step % turns * width
+            first = jnp.minimum(wanted, last.size - width)  # the last turn of a row steps back
+            taps = (*jnp.unravel_index(row, [w.size for w in outer]), first)
+            starts = {w.axis: t * w.dilation for w, t in zip(self.plan.windows, taps, strict=True)}
+            at = resized((np.int32(0),) * arrays[0].ndim, starts)
+            pieces = [lax.dynamic_slice(x, at, resized(x.shape, lengths)) for x in arrays]
+            for offset in range(width):
+                elements = (self.tap(x, [0] * len(outer) + [offset]) for x in pieces)
+                visited = visit(carry, row * last.size + first + offset, *elements)
+                if offset < turns * width - last.size:
+                    visited = tuple(
+                        map(functools.partial(jnp.where, first + offset >= wanted), visited, carry)
+                    )
+                carry = visited
+            return carry
+
+        return lax.fori_loop(
+            np.int32(0), np.int32(self.plan.taps // last.size * turns), turn, carry
+        )
+
+    def middles(self, x: Array, mask: Array | None, count: Array) -> tuple[Array, Array]:
+        x = self.store(x if x.dtype.itemsize > 1 else widened(x))
+        bits = 8 * x.dtype.itemsize
+        signed, dtype = np.dtype(f"int{bits}"), np.dtype(f"int{max(bits, 32)}")
+        least, most = (dtype.type(limit) for limit in (np.iinfo(signed).min, np.iinfo(signed).max))
+
+        def flipped(key: Array) -> Array:  # between the bits of floats, and integers in their order
+            return jnp.where(key < 0, key ^ most, key)
+
+        keys = flipped(lax.bitcast_convert_type(x, signed).astype(dtype))
+        keys = self.store(
+            self.prepared(keys if mask is None else jnp.where(mask, keys, most), most)
+        )
+        none = lax.full_like(x, 0, np.int32, self.plan.output_shape)
+
+        def refine(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            lower, step = state
+            guess = self.store(lower + step + 1)
+            (below,) = self.sweep(
+                lambda n, _, key: (n[0] + (key < guess).astype(np.int32),), (none,), keys
+            )
+            return jnp.where(below <= (count - 1) // 2, guess, lower), step >> 1
+
+        lower, _ = lax.fori_loop(0, bits, refine, (none.astype(dtype) + least, jnp.asarray(most)))
+
+        def beyond(found: Parts, _: Array, key: Array) -> Parts:
+            within = key <= lower
+            return found[0] + within.astype(np.int32), jnp.minimum(
+                found[1], jnp.where(within, most, key)
+            )
+
+        within, above = self.sweep(beyond, (none, none.astype(dtype) + most), keys)
+        has_nan = self.method.extremes(Op.MAX, jnp.isnan(x), mask)
+
+        def value(key: Array) -> Array:
+            found = lax.bitcast_convert_type(flipped(key).astype(signed), x.dtype)
+            return jnp.where(has_nan, math.nan, widened(found))
+
+        return value(lower), value(jnp.where(within > count // 2, lower, above))
+
+    def route(self, parts: Parts, term: Callable[..., Parts]) -> Array:
+        """Tap by tap. With each axis folded at its stride, a tap falls on one column."""
+        windows, shape = self.plan.windows, self.plan.shape
+        by_axis = {w.axis: w for w in windows}
+
+        def folded(pooled: Callable[[Any], tuple[Any, Any]], others: Sequence[Any]) -> list[Any]:
+            pairs = (pooled(by_axis[a]) if a in by_axis else (n,) for a, n in enumerate(others))
+            return [entry for pair in pairs for entry in pair]
+
+        def add_tap(number: Array, total: Array) -> Array:
+            taps = dict(
+                zip(by_axis, jnp.unravel_index(number, [w.size for w in windows]), strict=True)
+            )
+            at = folded(
+                lambda w: divmod(taps[w.axis] * w.dilation, w.stride), [np.int32(0)] * len(shape)
+            )
+            sent = term(number, *parts)[0].reshape(folded(lambda w: (w.outputs, 1), shape))
+            return lax.dynamic_update_slice(
+                total, lax.dynamic_slice(total, at, sent.shape) + sent, at
+            )
+
+        rows = {w.axis: w.outputs + (w.extent - 1) // w.stride for w in windows}
+        total = lax.full_like(
+            widened(parts[0]), 0, shape=folded(lambda w: (rows[w.axis], w.stride), shape)
+        )
+        total = lax.fori_loop(np.int32(0), np.int32(self.plan.taps), add_tap, total)
+        total = total.reshape(resized(shape, {w.axis: rows[w.axis] * w.stride for w in windows}))
+        back = [
+            w._replace(length=total.shape[w.axis], lo=-w.lo, outputs=w.length, size=1, stride=1)
+            for w in windows
+        ]
+        return spanned(total, back, 0)

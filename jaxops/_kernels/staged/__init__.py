@@ -1,0 +1,1 @@
+"""The CPU method: short elementwise loops that LLVM vectorises, with a fence between them."""

@@ -1,0 +1,80 @@
+"""How a Flax class takes on a configuration.
+
+The layer holds the options, as Flax wants. Each method makes a configuration of them and calls
+that, so an option that is assigned later takes effect.
+"""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops._layers.configs import LayerConfig
+from jaxops._plan.errors import BadType, misfit, public_method
+
+METHODS = ("__call__", "output_shape", "output_mask")
+
+
+def adopt(layer: Any, config: type[LayerConfig]) -> None:
+    """Give a class that is about to become a dataclass the fields and methods of `config`."""
+    fields = dataclasses.fields(config)
+    layer.__annotations__ = {field.name: field.type for field in fields}
+    for field in fields:
+        setattr(layer, field.name, dataclasses.field(default=field.default, kw_only=field.kw_only))
+    for name in METHODS:
+        if hasattr(config, name):
+            setattr(layer, name, _delegating(getattr(config, name), layer))
+    layer._config_class = staticmethod(config)
+
+
+def _delegating(method: Callable[..., Any], layer: type) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def delegate(self: Any, *args: Any, **kwargs: Any) -> Any:
+        config = config_of(self)
+        if method.__name__ == "__call__" and getattr(self, "learn_p", False):
+            config._store(p=_at_least_one(self._learned_exponent()))
+        return method(config, *args, **kwargs)
+
+    delegate.__qualname__ = f"{layer.__name__}.{method.__name__}"
+    delegate.__module__ = layer.__module__
+    return public_method(delegate)
+
+
+def config_of(layer: Any) -> LayerConfig:
+    fields = dataclasses.fields(layer._config_class)
+    return layer._config_class(**{field.name: getattr(layer, field.name) for field in fields})
+
+
+def _at_least_one(p: Array) -> Array:
+    """`max(p, 1)`, with the gradient of `p` itself, so that it can always climb back above 1."""
+    fixed = lax.stop_gradient(p)
+    return jnp.maximum(fixed, 1) + (p - fixed)
+
+
+@public_method
+def check_options(layer: Any) -> None:
+    config = config_of(layer)
+    config.check()
+    for name, value in vars(config).items():
+        setattr(layer, name, value)
+
+
+def explain_misfits(layer: Any, has_own_tail: Callable[[Any], bool] = lambda _: False) -> None:
+    """Make the constructor show how a call that does not fit is written.
+
+    `has_own_tail` says whether a surplus positional argument is one that Flax itself takes.
+    """
+    init, signature = layer.__init__, inspect.signature(layer._config_class)
+    positional = sum(p.kind != p.KEYWORD_ONLY for p in signature.parameters.values())
+
+    @functools.wraps(init)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        if args[positional:] and not has_own_tail(args[positional]):
+            raise BadType(misfit(type(self).__name__, signature, args, {}))
+        init(self, *args, **kwargs)
+
+    layer.__init__ = public_method(checked)

@@ -1,0 +1,34 @@
+"""The base of the NNX layers."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from jaxops._layers import delegation
+from jaxops._layers.configs import LayerConfig
+
+
+class Layer(nnx.Module):
+    p: Any
+
+    def __init_subclass__(cls, config: type[LayerConfig] | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if config is not None:
+            delegation.adopt(cls, config)
+            dataclasses.dataclass(eq=False, repr=False)(cls)  # those two are left to NNX
+            delegation.explain_misfits(cls)
+
+    def __post_init__(self) -> None:
+        # `dataclasses.replace` hands a learned exponent back as the parameter that it has become.
+        given = vars(self).get("p")
+        if isinstance(given, nnx.Variable):
+            self.p = nnx.data(given[...])
+        delegation.check_options(self)
+        if getattr(self, "learn_p", False):
+            self.p = nnx.data(nnx.Param(jnp.asarray(self.p, jnp.float32)))
+
+    def _learned_exponent(self) -> Array:
+        return self.p[...]

@@ -1,0 +1,24 @@
+"""Tracing for tools that know only JAX's standard primitives."""
+
+from contextlib import AbstractContextManager
+
+from jaxops._kernels.methods import portable_mode
+
+
+def portable() -> AbstractContextManager[object]:
+    """A context in which every op traces to the plainest standard primitives.
+
+    It is for converters and transformations that know only those, such as jax2onnx and
+    `jax.experimental.jet`. Enter it outside every transformation. It is part of `jit`'s cache key.
+
+    Results are the same, and ties still go to the first. NaN in a max or min, and the order of a
+    product, are up to whatever runs the program. The promises of speed and memory lapse.
+
+    Examples:
+        >>> from jax.experimental.jet import jet
+        >>> with jaxops.portable():
+        ...     _, (slope,) = jet(jaxops.reduce_prod, [jnp.array([2.0, 3.0])], [[jnp.ones(2)]])
+        >>> slope.item()
+        5.0
+    """
+    return portable_mode(True)

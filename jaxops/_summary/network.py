@@ -1,0 +1,124 @@
+"""A model and its inputs, in terms that suit either module system."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxops._ops import operands
+from jaxops._plan import arguments
+from jaxops._plan.errors import BadType, BadValue, show
+from jaxops._plan.sizes import known
+from jaxops._summary.marks import Entry, Path, marked_call
+
+Input: TypeAlias = Sequence[int | None] | Array | np.ndarray | jax.ShapeDtypeStruct
+"""A shape, or anything that has a shape and a dtype."""
+
+
+class Inputs(NamedTuple):
+    """The arguments of the model's call."""
+
+    arrays: list[jax.ShapeDtypeStruct]
+    spell: Callable[[Sequence[Array]], tuple[Any, dict[str, Any]]]  # arrays -> (args, kwargs)
+    has_open_batch: bool
+
+
+class Network(NamedTuple):
+    parameters: Any
+    state: Any
+    inputs: Inputs
+    # (parameters, state, arrays, marked=) -> the results, and the state after the call
+    apply: Callable[..., tuple[Any, Any]]
+    parameter_path: Callable[[Any], Path]  # from the key path of a leaf
+    state_path: Callable[[Any], Path]
+
+
+def path_of(keys: Sequence[Any]) -> Path:
+    return tuple(str(key.key) for key in keys if hasattr(key, "key"))
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, (Array, np.ndarray, jax.ShapeDtypeStruct))
+
+
+def parse_inputs(given: Sequence[Any], dtype: Any, keywords: dict[str, Any]) -> Inputs:
+    dtype = operands.numeric_dtype(dtype)
+    first = given[0]
+    if isinstance(first, (Array, np.ndarray)) and first.ndim == 1 and first.dtype.kind in "iu":
+        given = [arguments.plain("input_shape", first), *given[1:]]
+    shapes = [a.shape if _is_array(a) else arguments.shape(a, "input_shape") for a in given]
+    for shape, value in zip(shapes, given, strict=True):
+        if (not shape and value is first) or not known(*shape[1:]):
+            raise BadValue(f"input_shape={shape} is incomplete; give every size after the batch")
+
+    def spec(shape: Any, dtype: Any) -> jax.ShapeDtypeStruct:
+        shape = [1 if size is None else size for size in shape]
+        return jax.ShapeDtypeStruct(
+            shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
+        )
+
+    arrays = [spec(s, getattr(a, "dtype", dtype)) for s, a in zip(shapes, given, strict=True)]
+    leaves, tree = jax.tree.flatten(keywords)
+    arrays += [spec(leaf.shape, leaf.dtype) for leaf in leaves if _is_array(leaf)]
+
+    def spell(arrays: Sequence[Array]) -> tuple[Any, dict[str, Any]]:
+        rest = iter(arrays[len(given) :])
+        filled = [next(rest) if _is_array(leaf) else leaf for leaf in leaves]
+        return arrays[: len(given)], jax.tree.unflatten(tree, filled)
+
+    return Inputs(arrays, spell, shapes[0][0] is None)
+
+
+def check_model(model: Any, module: type) -> None:
+    if not isinstance(model, module):
+        raise BadType(
+            f"model is of type {type(model).__name__}; pass a Module of {module.__module__}, "
+            "or wrap its layers in a Sequential"
+        )
+
+
+def check_optimizer(optimizer: Any) -> None:
+    if optimizer is not None and not hasattr(optimizer, "init"):
+        raise BadType(f"{show('optimizer', optimizer)} has no init; use one like optax.adam(1e-3)")
+
+
+def marked_function(path: Path, function: Any) -> Callable[..., Any]:
+    """A plain callable in a `Sequential`, which gets a row as a submodule does."""
+    named = function.func if isinstance(function, functools.partial) else function
+    entry = Entry(path, getattr(named, "__name__", type(named).__name__))
+    return functools.partial(marked_call, entry, function)
+
+
+def compiled_bytes(network: Network, optimizer: Any, training: bool) -> int:
+    def loss(parameters: Any, state: Any, arrays: Any) -> tuple[Array, Any]:
+        results, state = network.apply(parameters, state, arrays, marked=False)
+        leaves = map(jnp.asarray, jax.tree.leaves(results))
+        return sum((jnp.square(abs(y)).mean(dtype=float) for y in leaves), jnp.zeros(())), state
+
+    def train(parameters: Any, updater: Any, state: Any, arrays: Any) -> Any:
+        (value, state), gradients = jax.value_and_grad(loss, has_aux=True)(
+            parameters, state, arrays
+        )
+        if optimizer is None:
+            return value, state, gradients
+        updates, updater = optimizer.update(gradients, updater, parameters)
+        return value, state, optax.apply_updates(parameters, updates), updater
+
+    parameters, rest = network.parameters, (network.state, network.inputs.arrays)
+    if training:
+        updater = optimizer and jax.eval_shape(optimizer.init, parameters)
+        donated = (0, 1) if optimizer else ()
+        step = jax.jit(train, donate_argnums=donated, keep_unused=True).lower(
+            parameters, updater, *rest
+        )
+    else:
+        infer = functools.partial(network.apply, marked=False)
+        step = jax.jit(lambda *args: infer(*args)[0], keep_unused=True).lower(parameters, *rest)
+    used: Any = step.compile().memory_analysis()
+    held = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
+    return held + used.temp_size_in_bytes

@@ -1,0 +1,79 @@
+"""Holding results to the reference."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxops._kernels.methods import CPU_DROPS_NAN, METHODS, forced_method
+
+TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-11}
+
+
+def assert_close(actual, expected, terms=0.0):
+    """Bound each element's error by its own size, or by that of the `terms` summed into it."""
+    actual, expected = np.asarray(actual), np.asarray(expected).astype(float)
+    assert actual.shape == expected.shape
+    tolerance = TOLERANCES.get(str(actual.dtype), 0)
+    # Below its normal numbers a float has no relative accuracy, and above them it is inf.
+    least, most = (0, np.inf)
+    if tolerance:
+        least, most = float(jnp.finfo(actual.dtype).tiny), float(jnp.finfo(actual.dtype).max)
+    with np.errstate(invalid="ignore"):
+        expected = np.where(abs(expected) > most, expected * np.inf, expected)
+        bound = tolerance * np.fmax(abs(expected), terms) + least
+        actual = actual.astype(float)
+        within = np.isfinite(expected) & (abs(actual - expected) <= bound)
+    np.testing.assert_array_equal(np.where(within, expected, actual), expected)
+
+
+def assert_values(actual, expected):
+    assert_close(actual, expected.values, expected.terms)
+
+
+def assert_step(actual, expected):
+    """For the `(values, gradient)` of a `training_step`."""
+    assert_values(actual[0], expected)
+    assert_close(actual[1], expected.gradient, expected.gradient_terms)
+
+
+def training_step(function):
+    def step(x, cotangent):
+        y, backward = jax.vjp(function, x)
+        return y, backward(cotangent)[0]
+
+    return step
+
+
+def under_each_method(function, *args):
+    """`function(*args)` once for each kernel method."""
+
+    def under(methods, compiler_options=None):
+        def each(*args):
+            results = []
+            for method in methods:
+                with forced_method(method):
+                    results.append(function(*args))
+            return results
+
+        with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+            return jax.jit(each, compiler_options=compiler_options)(*args)
+
+    if not CPU_DROPS_NAN or jax.default_backend() != "cpu":
+        return under(METHODS)
+    # The accelerators' methods need not work round the CPU's library, so they run without it.
+    no_library = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    return under(METHODS[:2]) + under(METHODS[2:], no_library)
+
+
+def check_values_and_gradient(function, x, expect, rng):
+    """Hold every method to `expect(cotangent)`, a reference result."""
+    cotangent = rng.integers(-4, 5, jax.eval_shape(function, x).shape).astype(x.dtype)
+    expected = expect(cotangent)
+
+    def everything(x, cotangent):
+        return function(x), training_step(function)(x, cotangent)
+
+    for alone, step in under_each_method(everything, x, cotangent):
+        assert alone.dtype == step[0].dtype == step[1].dtype == x.dtype
+        assert_values(alone, expected)
+        assert_step(step, expected)

@@ -1,0 +1,136 @@
+"""Every op on four devices."""
+
+import catalogue
+import jax
+import numpy as np
+import pytest
+from catalogue import NAMES, Case, sample
+from compare import assert_close, training_step
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+import jaxops
+
+BATCH_AND_CHANNELS = PartitionSpec("a", None, None, "b")
+COLLECTIVES = ("all-gather", "all-reduce", "all-to-all", "collective-permute")
+
+
+def mesh_of(kind):
+    return Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("a", "b"), axis_types=(kind, kind))
+
+
+def case_of(name):
+    masked = name in ("min_pool", "sum_pool", "reduce_mean", "std_pool", "segment_max")
+    return Case(name, **({"mask": sample(2, (1, 12, 6, 1)) > 0.7} if masked else {}))
+
+
+def output_spec(case, batch="a", channels="b"):
+    """The channels are on the axis that changes with them."""
+    shape, fewer = case.cotangent.shape, jax.eval_shape(case.op, case.x[..., :2]).shape
+    return PartitionSpec(
+        batch, *(None if m == n else channels for m, n in zip(shape[1:], fewer[1:], strict=True))
+    )
+
+
+def run_sharded(case, kind, specs, wrap=lambda function: function):
+    mesh = mesh_of(kind)
+    arguments = jax.device_put(case.arguments, tuple(NamedSharding(mesh, spec) for spec in specs))
+    with jax.set_mesh(mesh):
+        compiled = jax.jit(wrap(case.step)).lower(*arguments).compile()
+        case.check(compiled(*arguments))
+    return [collective for collective in COLLECTIVES if collective in compiled.as_text()]
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("name", NAMES)
+def test_batch_and_channels_need_no_communication(name, kind):
+    case = case_of(name)
+    used = run_sharded(case, kind, (BATCH_AND_CHANNELS, output_spec(case)))
+    if name == "roi_align":  # with adaptive sampling, devices agree on the length of a loop
+        assert used == ["all-reduce"]
+        case = Case(name, sampling_ratio=2)
+        used = run_sharded(case, kind, (BATCH_AND_CHANNELS, output_spec(case)))
+    assert used == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_shard_map(name):
+    case = case_of(name)
+    specs = BATCH_AND_CHANNELS, output_spec(case)
+    wrap = jax.shard_map(in_specs=specs, out_specs=specs[::-1])
+    assert run_sharded(case, AxisType.Auto, specs, wrap) == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_shard_map_over_some_axes(name):
+    case, batch = case_of(name), PartitionSpec("a")
+    wrap = jax.shard_map(in_specs=batch, out_specs=batch, axis_names={"a"})
+    run_sharded(case, AxisType.Explicit, (BATCH_AND_CHANNELS, output_spec(case)), wrap)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_pooled_axis(name):
+    # Explicit sharding hands a kernel's body to the automatic partitioner, so this covers both.
+    case, mesh = case_of(name), mesh_of(AxisType.Explicit)
+
+    def step(x):
+        return training_step(lambda x: jax.sharding.reshard(case.op(x), PartitionSpec()))(
+            x, case.cotangent
+        )
+
+    x = jax.device_put(case.x, NamedSharding(mesh, PartitionSpec(None, "a")))
+    with jax.set_mesh(mesh):
+        results = jax.jit(step)(x)
+    case.check(results)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_eager_gradient_under_an_explicit_mesh(name):
+    case = case_of(name)
+    specs = BATCH_AND_CHANNELS, output_spec(case)
+    with jax.set_mesh(mesh_of(AxisType.Explicit)):
+        results = case.step(*jax.device_put(case.arguments, specs))
+    case.check(results)
+
+
+@pytest.mark.parametrize("name", catalogue.taking("mask"))
+def test_a_numpy_input_beside_a_sharded_mask(name):
+    case = Case(name, mask=sample(2) > 0.7)
+    with jax.set_mesh(mesh_of(AxisType.Explicit)):
+        op = catalogue.op(name, mask=jax.device_put(case.more["mask"], BATCH_AND_CHANNELS))
+        results = training_step(op)(*case.arguments)
+    case.check(results)
+
+
+@pytest.mark.parametrize("name", catalogue.taking("p"))
+def test_per_example_gradients_of_an_exponent_made_before_the_mesh(name):
+    p = jax.numpy.float32(2.5)
+    each = jax.vmap(jax.grad(lambda p, x: catalogue.op(name, p=p)(x[None]).sum()), (None, 0))
+    expected = each(p, sample())
+    with jax.set_mesh(mesh_of(AxisType.Explicit)):
+        x = jax.device_put(sample(), PartitionSpec("a"))
+        results = each(p, x), jax.jit(each)(p, x)
+    for result in results:
+        assert_close(result, expected)
+
+
+@pytest.mark.parametrize("at", [0, 7])
+def test_nan_crosses_devices(at):
+    x = np.where(np.arange(8) == at, np.nan, 1)
+    x = jax.device_put(x, NamedSharding(mesh_of(AxisType.Auto), PartitionSpec(("a", "b"))))
+    value, index = jaxops.reduce_max(x, return_indices=True)
+    assert np.isnan(value)
+    assert index == at
+
+
+def test_explicit_sharding_is_kept_outside_a_mesh_context():
+    sharding = NamedSharding(mesh_of(AxisType.Explicit), BATCH_AND_CHANNELS)
+    x = jax.device_put(sample(), sharding)
+    assert jaxops.max_pool(x, 2).sharding == sharding
+    assert jaxops.global_avg_pool(x).sharding.spec == PartitionSpec("a", "b")
+
+
+def test_an_output_that_does_not_divide_is_refused():
+    mesh = mesh_of(AxisType.Explicit)
+    x = jax.device_put(sample(), NamedSharding(mesh, PartitionSpec(None, "a")))
+    with jax.set_mesh(mesh), pytest.raises(Exception, match="divi"):
+        jaxops.max_pool(x, (4, 1))
