@@ -82,7 +82,8 @@ def torch_entries(
     if spatial and not workload.channels_first:
         forms.append((rank == 3, torch.channels_last_3d if rank == 5 else torch.channels_last))
     mask = torch.tensor(inputs[1], device=device) if inputs[1:] else None
-    x, g = (a if a is None else _channels_first(workload, a) for a in (inputs[0], cotangent))
+    x = _channels_first(workload, inputs[0])
+    g = None if cotangent is None else _channels_first(workload, cotangent)
 
     def entry(lifted: bool, layout: torch.memory_format) -> Entry:
         def lay_out(t: torch.Tensor) -> torch.Tensor:

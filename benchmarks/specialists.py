@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import bottleneck
@@ -62,7 +63,7 @@ def rolling() -> Iterator[Row]:
         theirs = functools.partial(bottleneck.move_std, x, width)
         forms = {
             "jaxops": [jax_entry(ours, [x])],
-            "bottleneck": [_plain(theirs, lambda y, start=width - 1: y[:, start:])],
+            "bottleneck": [_plain(theirs, itemgetter(np.s_[:, width - 1 :]))],
         }
         yield fastest_forms(f"rolling std of 32 x 20000, width {width}", forms)
 
@@ -78,7 +79,7 @@ def medians() -> Iterator[Row]:
             "jaxops": [
                 jax_entry(functools.partial(jaxops.median_pool, window=size, strides=1), [x])
             ],
-            "SciPy": [_plain(theirs, lambda y, inner=inner: y[:, inner, inner])],
+            "SciPy": [_plain(theirs, itemgetter(np.s_[:, inner, inner]))],
             "PyTorch": [torch_entry(functools.partial(unfolded, size), x)],
         }
         yield fastest_forms(f"median {size}x{size} of {x.shape}", forms)
@@ -89,7 +90,7 @@ def medians() -> Iterator[Row]:
         theirs = functools.partial(ndimage.median_filter, series, size)
         forms = {
             "jaxops": [jax_entry(ours, [series])],
-            "SciPy": [_plain(theirs, lambda y, inner=inner: y[inner])],
+            "SciPy": [_plain(theirs, itemgetter(inner))],
         }
         yield fastest_forms(f"median of 100000, width {size}", forms)
 

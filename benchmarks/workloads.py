@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 import jaxops
-from jaxops._kernels.methods import CPU_DROPS_NAN
+from jaxops._kernels.staged.library import DROPS_NAN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Workload:
         """Every natural way to write it, with a check for NaN where the CPU would drop that."""
         tiles = self.op in ("max", "avg") and (self.stride, self.padding) == (self.size, 0)
         forms = [self.stock, self._reshape_and_reduce] if tiles else [self.stock]
-        drops_nan = CPU_DROPS_NAN and jax.default_backend() == "cpu"
+        drops_nan = DROPS_NAN and jax.default_backend() == "cpu"
         if drops_nan and (self.op == "reduce_max" or (self.op == "max" and tiles)):
             return [functools.partial(self._keeping_nan, form) for form in forms]
         return forms

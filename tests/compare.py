@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxops._kernels.methods import CPU_DROPS_NAN, METHODS, forced_method
+from jaxops._kernels.methods import METHODS, forced_method
+from jaxops._kernels.staged.library import DROPS_NAN
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-11}
 
@@ -58,7 +59,7 @@ def under_each_method(function, *args):
         with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
             return jax.jit(each, compiler_options=compiler_options)(*args)
 
-    if not CPU_DROPS_NAN or jax.default_backend() != "cpu":
+    if not DROPS_NAN or jax.default_backend() != "cpu":
         return under(METHODS)
     # The accelerators' methods need not work round the CPU's library, so they run without it.
     no_library = {"xla_cpu_experimental_ynn_fusion_type": ""}

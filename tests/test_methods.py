@@ -48,7 +48,7 @@ def test_the_fence_keeps_a_stage_from_being_computed_in_every_tap_of_the_next():
     cpu = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
     fenced = stored_stages()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(methods, "fence", lambda x: x)
+        patch.setattr(methods, "Fence", methods.Storage)
         unfenced = stored_stages()
     jax.clear_caches()
     assert unfenced < fenced == 2  # of three stages, the last is the result

@@ -70,6 +70,7 @@ def nonlinear(
     tangent: Body | None = None,
     curvature: Body | None = None,
     by_exponent: Body | None = None,
+    exact_reads: bool = True,
 ) -> Routine:
     """A function of `(x, mask, p)` with a hand-written first derivative. `p` may be `None`.
 
@@ -81,7 +82,19 @@ def nonlinear(
         tangent: The transpose of `backward`, if JAX cannot derive it.
         curvature: For higher derivatives, as in `linear`, if JAX cannot differentiate `backward`.
         by_exponent: `(method, x, mask, p, kept) -> dy / dp`.
+        exact_reads: Whether every read of `x`, in any of these, must give the very same numbers.
     """
+
+    def reading(body: Body, at: int) -> Body:
+        """`body`, whose array number `at` is `x`."""
+
+        @functools.wraps(body)
+        def stored(method: Any, *arrays: Any) -> Any:
+            return method.store.reading(
+                lambda x: body(method, *arrays[:at], x, *arrays[at + 1 :]), arrays[at]
+            )
+
+        return stored if exact_reads else body
 
     def value(method: Any, *arrays: Any) -> Array:
         return forward(method, *arrays)[0]
@@ -91,12 +104,15 @@ def nonlinear(
         method = methods.build("portable", plan)
         return body(method, *arrays[:-1], forward(method, *arrays[-4:-1])[1])
 
-    routine = Routine(family, values or value)
-    training = Routine(family, forward, lambda plan, x, *_: (like_result(plan, x), state(plan, x)))
+    routine = Routine(family, reading(values or value, 0))
+    training = Routine(
+        family, reading(forward, 0), lambda plan, x, *_: (like_result(plan, x), state(plan, x))
+    )
     curvature = curvature or functools.partial(retraced, backward)
-    slope, _ = linear(family, tangent or tangent_from(backward), backward, curvature)
+    tangent = tangent or tangent_from(backward)
+    slope, _ = linear(family, reading(tangent, 1), reading(backward, 1), curvature)
     if by_exponent:
-        exponent_slope = Routine(family, by_exponent)
+        exponent_slope = Routine(family, reading(by_exponent, 0))
         exponent_slope.jvp = lambda plan, arrays, tangents: (
             exponent_slope(plan, *arrays),
             tangent_of(functools.partial(retraced, by_exponent, plan), arrays, tangents),

@@ -6,6 +6,7 @@ The derivative follows the middle two elements, which are one and the same for a
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -25,8 +26,17 @@ from jaxops._plan.windows import WindowPlan
 @kernel
 def median(plan: WindowPlan, x: Array, mask: Array | None, empty: Array | None) -> Array:
     x, count = x.astype(mean_dtype(x.dtype)), counts(plan, mask, np.dtype(np.int32))
-    y = (_by_sorting if methods.is_portable() else _medians)(plan, x, mask, count)
+    y = (_by_sorting if methods.is_portable() else _by_selection)(plan, x, mask, count)
     return jnp.where(count > 0, y, 0 if empty is None else empty)
+
+
+def _by_selection(plan: WindowPlan, x: Array, mask: Array | None, count: Array) -> Array:
+    if not methods.moves_channels_first(plan):
+        return _medians(plan, x, mask, count)
+    order = sorted(range(x.ndim), key=lambda axis: axis in plan.axes)
+    x, mask, count = jax.tree.map(lambda a: a.transpose(order), (x, mask, count))
+    windows = tuple(w._replace(axis=order.index(w.axis)) for w in plan.windows)
+    return _medians(WindowPlan(x.shape, windows), x, mask, count).transpose(np.argsort(order))
 
 
 def _halfway(lower: Array, upper: Array, count: Array) -> Array:
@@ -62,7 +72,11 @@ def _values(method: Windows, x: Array, mask: Array | None, count: Array) -> Arra
 
 def _with_taps(method: Windows, x: Array, mask: Array | None, count: Array) -> tuple[Array, Parts]:
     """Also the taps of the middles, where a stable sort would find them, or of the first NaN."""
-    select, x = methods.selection(method), method.store(x)  # which is compared with itself
+    return method.store.reading(lambda x: _located(method, x, mask, count), x)
+
+
+def _located(method: Windows, x: Array, mask: Array | None, count: Array) -> tuple[Array, Parts]:
+    select = methods.selection(method)
     middles = [method.store(y) for y in select.middles(x, mask, count)]
     real = jnp.ones((1,) * x.ndim, bool) if mask is None else mask
     arrays = (

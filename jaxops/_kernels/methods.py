@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 
 from jaxops._kernels.fused.bins import FusedBins
 from jaxops._kernels.fused.windows import FusedWindows
@@ -23,15 +22,17 @@ from jaxops._kernels.portable.bins import Bins
 from jaxops._kernels.portable.borders import Borders
 from jaxops._kernels.portable.patches import Patches
 from jaxops._kernels.portable.regions import Regions
+from jaxops._kernels.portable.schedule import is_innermost
 from jaxops._kernels.portable.segments import Segments
 from jaxops._kernels.portable.windows import Windows
 from jaxops._kernels.selection import Bisection, Network, Selection
 from jaxops._kernels.staged.axes import StagedAxes
 from jaxops._kernels.staged.bins import StagedBins
 from jaxops._kernels.staged.borders import StagedBorders
-from jaxops._kernels.staged.fence import fence
+from jaxops._kernels.staged.fence import Fence
 from jaxops._kernels.staged.regions import StagedRegions
 from jaxops._kernels.staged.windows import StagedWindows
+from jaxops._kernels.storage import Barrier, Storage
 from jaxops._plan.padding import PadPlan
 from jaxops._plan.patches import OverlapPlan, PatchPlan
 from jaxops._plan.reductions import ReducePlan
@@ -58,9 +59,8 @@ for _kind in {*CLASSES, OverlapPlan} - {SegmentPlan}:
     jax.tree_util.register_static(_kind)
 jax.tree_util.register_dataclass(SegmentPlan, ["ids"], ["shape", "axis", "count", "per_element"])
 
-# On JAX 0.10.2 the CPU's library routine for max and min drops NaN, from 4096 elements up. It is
-# known to be right from 0.12.1 on.
-CPU_DROPS_NAN = (0, 8) <= jax.__version_info__ < (0, 12, 1)
+# A median's sorting network grows faster than its window, and past 7x7 it compiles too slowly.
+MAX_NETWORK_TAPS = 49
 
 # Both are part of jit's cache key. Tests force each method in turn, to run them all on CPU.
 forced_method = jax.make_user_context(None)
@@ -87,12 +87,15 @@ def build(name: str, plan: Any, platform: str | None = None) -> Any:
     """The method `name`, for `plan`. With no platform it stores nothing, and is differentiable."""
     if isinstance(plan, WindowPlan) and not known(*(plan.shape[axis] for axis in plan.axes)):
         name = "staged"  # its gathers, unlike slices, need no lengths that can be compared
-    # The CPU compiler drops barriers before it fuses.
-    store = {None: lambda x: x, "cpu": fence}.get(platform, lax.optimization_barrier)
+    store = {None: Storage, "cpu": Fence}.get(platform, Barrier)()
     return CLASSES[type(plan)][METHODS.index(name)](plan, store)
 
 
 def selection(method: Windows) -> Selection:
     """How a median finds the middle, on every platform."""
-    # A network's size grows faster than its window, and past 7x7 it compiles too slowly.
-    return Network(method) if method.plan.taps <= 49 else Bisection(method)
+    return Network(method) if method.plan.taps <= MAX_NETWORK_TAPS else Bisection(method)
+
+
+def moves_channels_first(plan: WindowPlan) -> bool:
+    """Bisection makes hundreds of passes, which repay a transpose that lets them vectorise."""
+    return plan.taps > MAX_NETWORK_TAPS and is_innermost(plan.shape, plan.axes[-1])

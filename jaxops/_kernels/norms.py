@@ -112,7 +112,7 @@ class Slopes:
 
 def _two_norm(method: Method, x: Array, *_: None) -> tuple[Array, Parts]:
     (norm,) = method.fold(TwoNorm(), lambda x: (jnp.abs(widened(x)),), x)
-    return norm.astype(x.dtype), (method.store(norm),)
+    return norm.astype(x.dtype), (norm,)
 
 
 def _two_norm_backward(method: Method, g: Array, x: Array, _: None, __: None, kept: Parts) -> Array:
@@ -144,22 +144,21 @@ def _power_sums(method: Method, x: Array, p: Array) -> tuple[Array, Array, Array
 
 
 def _norm(method: Method, x: Array, _: None, p: Array) -> tuple[Array, Parts]:
-    x = method.store(x)  # a high power would magnify any difference between two reads
     norm, *kept = _power_sums(method, x, p)
-    return norm.astype(x.dtype), (x, *map(method.store, kept))
+    return norm.astype(x.dtype), tuple(map(method.store, kept))
 
 
-def _norm_backward(method: Method, g: Array, _: Array, __: None, p: Array, kept: Parts) -> Array:
-    x, scale, logarithm = kept
+def _norm_backward(method: Method, g: Array, x: Array, _: None, p: Array, kept: Parts) -> Array:
+    scale, logarithm = kept
     weight = method.store(powers.times_exp(widened(g), logarithm * (1 / p - 1)))
     slopes = Slopes(p)
     scale, weight = method.spread(slopes, (jnp.where(scale == 0, math.inf, scale), weight))
     return method.settle((weight * slopes.slope(widened(x), scale)).astype(g.dtype))
 
 
-def _norm_by_exponent(method: Method, _: Array, __: None, p: Array, kept: Parts) -> Array:
-    _, slope = jax.jvp(lambda p: _power_sums(method, kept[0], p)[0], (p,), (jnp.ones_like(p),))
-    return slope.astype(kept[0].dtype)
+def _norm_by_exponent(method: Method, x: Array, _: None, p: Array, kept: Parts) -> Array:
+    slope = jax.jvp(lambda p: _power_sums(method, x, p)[0], (p,), (jnp.ones_like(p),))[1]
+    return slope.astype(x.dtype)
 
 
 def _per_output(plan: WindowPlan, x: Array) -> Spec:
@@ -167,9 +166,11 @@ def _per_output(plan: WindowPlan, x: Array) -> Spec:
 
 
 def scaled_state(plan: Any, x: Array) -> tuple[Spec, ...]:
-    """The stored input, a scale and a logarithm."""
-    return Spec(x.shape, x.dtype), _per_output(plan, x), _per_output(plan, x)
+    """A scale and a logarithm."""
+    return _per_output(plan, x), _per_output(plan, x)
 
 
-_two_norms = nonlinear("norm", _two_norm, lambda *both: (_per_output(*both),), _two_norm_backward)
+_two_norms = nonlinear(
+    "norm", _two_norm, lambda *both: (_per_output(*both),), _two_norm_backward, exact_reads=False
+)
 _norms = nonlinear("power", _norm, scaled_state, _norm_backward, by_exponent=_norm_by_exponent)

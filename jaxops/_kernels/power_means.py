@@ -55,7 +55,6 @@ def _forward(method: Method, x: Array, mask: Array | None, p: Array) -> tuple[Ar
     def power_less_one(x: Array, scale: Array, p: Array) -> Array:
         return jnp.where(x == 0, -1, jnp.expm1(p * powers.log_ratio(x, scale)))
 
-    x = method.store(x)  # a high power would magnify any difference between two reads
     scale = jnp.maximum(method.reduce(Op.MAX, widened, x), 0)
     mean = _mean(method, powers.power, x, mask, scale, p)
     # As p nears 0 the powers all near 1, and their distance from it is what counts.
@@ -65,11 +64,11 @@ def _forward(method: Method, x: Array, mask: Array | None, p: Array) -> tuple[Ar
         is_near, jnp.log1p(jnp.where(is_near, excess, 0)), powers.off_zero(jnp.log, mean)
     )
     y = jnp.where(scale == math.inf, scale, powers.times_exp(scale, logarithm / p))
-    return jnp.where(p > 0, y, math.nan), (x, method.store(scale), method.store(logarithm))
+    return jnp.where(p > 0, y, math.nan), (method.store(scale), method.store(logarithm))
 
 
-def _backward(method: Method, g: Array, _: Array, mask: Any, p: Array, kept: Parts) -> Array:
-    x, scale, logarithm = kept
+def _backward(method: Method, g: Array, x: Array, mask: Any, p: Array, kept: Parts) -> Array:
+    scale, logarithm = kept
     slope = jnp.exp((p - 1) * (powers.log_ratio(x, scale) - logarithm / p))
     y = powers.times_exp(scale, logarithm / p)
     at_zero = jnp.where(p == 2, powers.ratio(x, y), (p == 1).astype(x.dtype))
@@ -77,7 +76,7 @@ def _backward(method: Method, g: Array, _: Array, mask: Any, p: Array, kept: Par
     return method.settle(Op.SUM.masked(share * jnp.where(x == 0, at_zero, slope), mask))
 
 
-def _by_exponent(method: Method, _: Array, mask: Array | None, p: Array, kept: Parts) -> Array:
+def _by_exponent(method: Method, x: Array, mask: Array | None, p: Array, kept: Parts) -> Array:
     """`y * mean(t e^t - e^t + 1) / p ** 2`, where `t = p * log(x / y)`. No terms cancel."""
 
     def term(x: Array, scale: Array, logarithm: Array, p: Array) -> Array:
@@ -89,7 +88,7 @@ def _by_exponent(method: Method, _: Array, mask: Array | None, p: Array, kept: P
         direct = jnp.where(x == 0, 1, t * jnp.exp(t) - jnp.expm1(t)) / divisor / divisor
         return jnp.where(is_small & (x != 0), distance**2 * series, direct)
 
-    x, scale, logarithm = kept
+    scale, logarithm = kept
     y = powers.times_exp(scale, logarithm / p)
     return jnp.where(y == 0, 0, y * _mean(method, term, x, mask, scale, logarithm, p))
 

@@ -43,7 +43,7 @@ def _plain(method: Method, x: Array, mask: Array | None) -> Array:
 
 
 def _values(method: Method, x: Array, mask: Array | None, _: None) -> Array:
-    parts = method.fold(scaled.Product(), lambda *here: scaled.split(_factors(*here)), x, mask)
+    parts = method.fold(scaled.Product(), lambda *here: scaled.unsplit(_factors(*here)), x, mask)
     return scaled.join(*parts).astype(x.dtype)
 
 
@@ -59,32 +59,28 @@ class FlaggedProduct(scaled.Product):
 
 def _flagged(x: Array, mask: Array | None) -> Parts:
     """A special factor leaves only its sign in the mantissa."""
-    mantissa, exponent = scaled.split(_factors(x, mask))
-    size = abs(mantissa)
-    flags = jnp.where(size >= 1, 0, ZERO) | jnp.where(size < math.inf, 0, INFINITE)
-    sign = jnp.where(jnp.signbit(mantissa.real), -1, 1).astype(mantissa.dtype)
-    special = flags > 0
-    return (
-        jnp.where(special, sign, mantissa),
-        jnp.where(special, 0, exponent),
-        flags.astype(exponent.dtype),
-    )
+    x, exponent = scaled.unsplit(_factors(x, mask))
+    size = jnp.maximum(abs(x.real), abs(x.imag)) if jnp.iscomplexobj(x) else abs(x)
+    is_not_zero, is_finite = size >= jnp.finfo(x.dtype).tiny, size < math.inf
+    flags = jnp.where(is_not_zero, 0, ZERO) | jnp.where(is_finite, 0, INFINITE)
+    sign = jnp.where(jnp.signbit(x.real), -1, 1).astype(x.dtype)
+    return jnp.where(is_not_zero & is_finite, x, sign), exponent, flags.astype(exponent.dtype)
 
 
 def _forward(method: Method, x: Array, mask: Array | None, _: None) -> tuple[Array, Parts]:
-    x = method.store(x)  # the backward pass must divide by the very factors that went in
-    regular, exponent, flags = method.fold(FlaggedProduct(), _flagged, x, mask)
+    *parts, flags = method.fold(FlaggedProduct(), _flagged, x, mask)
+    regular, exponent = scaled.Product().merge([tuple(parts)])
     whole = jnp.where(flags & ZERO > 0, regular * 0, regular)
     whole = jnp.where(flags & INFINITE > 0, whole * math.inf, whole)
     beside_special = jnp.where(flags & SEVERAL > 0, whole, regular)
     kept = tuple(map(method.store, (whole, beside_special, exponent)))
-    return scaled.join(whole, exponent).astype(x.dtype), (x, *kept)
+    return scaled.join(whole, exponent).astype(x.dtype), kept
 
 
 def _state(plan: Plan, x: Array) -> tuple[Spec, ...]:
     mantissa = Spec(plan.pooled_shape, wide_dtype(x.dtype))
     exponent = Spec(plan.pooled_shape, scaled.exponent_dtype(mantissa.dtype))
-    return Spec(x.shape, x.dtype), mantissa, mantissa, exponent
+    return mantissa, mantissa, exponent
 
 
 def _times(vector: Parts, mantissa: Array, exponent: Array) -> Parts:
@@ -93,14 +89,15 @@ def _times(vector: Parts, mantissa: Array, exponent: Array) -> Parts:
 
 
 def _backward(
-    method: Method, g: Array, _: Array, mask: Array | None, __: None, kept: Parts
+    method: Method, g: Array, x: Array, mask: Array | None, p: None, kept: Parts
 ) -> Array:
-    x, *views, exponent = kept
+    *views, exponent = kept
     weighted = [_times(scaled.split(widened(g)), view, exponent) for view in views]
     if_regular, if_special = (
         method.spread(scaled.Sum(), tuple(map(method.store, parts))) for parts in weighted
     )
-    own_mantissa, own_exponent, flags = _flagged(x, mask)
+    own, _, flags = _flagged(x, mask)
+    own_mantissa, own_exponent = scaled.split(own)
     mantissa, exponent = (
         jnp.where(flags > 0, *pair) for pair in zip(if_special, if_regular, strict=True)
     )
@@ -109,12 +106,13 @@ def _backward(
 
 
 def _tangent(
-    method: Method, dx: Array, _: Array, mask: Array | None, __: None, kept: Parts
+    method: Method, dx: Array, x: Array, mask: Array | None, _: None, kept: Parts
 ) -> Array:
-    x, *views, exponent = kept
+    *views, exponent = kept
 
     def relative_change(special: bool, dx: Array, x: Array, mask: Array | None) -> Parts:
-        own_mantissa, own_exponent, flags = _flagged(x, mask)
+        own, _, flags = _flagged(x, mask)
+        own_mantissa, own_exponent = scaled.split(own)
         dx = Op.SUM.masked(Op.SUM.masked(widened(dx), mask), (flags > 0) == special)
         mantissa, exponent = scaled.split(dx)
         return scaled.summand(mantissa / own_mantissa, exponent - own_exponent)

@@ -21,11 +21,15 @@ def exponent_dtype(dtype: Any) -> np.dtype:
     return np.dtype(f"int{jnp.finfo(dtype).bits}")
 
 
+def _times(x: Array, factor: Array) -> Array:
+    return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor
+
+
 def _times_power_of_two(x: Array, exponent: Array) -> Array:
     """For an exponent that a normal number can have."""
     info = jnp.finfo(x.dtype)
     factor = lax.bitcast_convert_type((exponent + info.maxexp - 1) << info.nmant, info.dtype)
-    return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor
+    return _times(x, factor)
 
 
 def split(x: Array) -> tuple[Array, Array]:
@@ -33,9 +37,11 @@ def split(x: Array) -> tuple[Array, Array]:
     info = jnp.finfo(x.dtype)
     size = jnp.maximum(abs(x.real), abs(x.imag)) if jnp.iscomplexobj(x) else x
     bits = lax.bitcast_convert_type(size, exponent_dtype(x.dtype))
-    field = (bits >> info.nmant) & (2 * info.maxexp - 1)
-    exponent = jnp.minimum(field - (info.maxexp - 1), -info.minexp)
-    return _times_power_of_two(x, -exponent), exponent
+    bias = info.maxexp - 1
+    # The exponent's field, where it lies, held to what has a normal reciprocal.
+    field = jnp.minimum(bits & (2 * bias + 1 << info.nmant), 2 * bias - 1 << info.nmant)
+    reciprocal = lax.bitcast_convert_type((2 * bias << info.nmant) - field, info.dtype)
+    return _times(x, reciprocal), (field >> info.nmant) - bias
 
 
 def join(mantissa: Array, exponent: Array) -> Array:
@@ -45,19 +51,24 @@ def join(mantissa: Array, exponent: Array) -> Array:
     return _times_power_of_two(_times_power_of_two(mantissa, half), exponent - half)
 
 
+def unsplit(x: Array) -> Parts:
+    return x, lax.full_like(x, 0, exponent_dtype(x.dtype), (1,) * x.ndim)
+
+
 def summand(mantissa: Array, exponent: Array) -> Parts:
     return mantissa, jnp.where(mantissa == 0, LOWEST, exponent)
 
 
 class Product:
-    """(mantissa, exponent) of a product."""
+    """(mantissa, exponent) of a product. A mantissa may be of any size until it is merged."""
 
     def blank(self, parts: Parts) -> tuple[Any, ...]:
         return np.ones((), parts[0].dtype), *Op.SUM.blank(parts[1:])
 
     def merge(self, groups: Sequence[Parts]) -> Parts:
-        mantissa, exponent = split(functools.reduce(lax.mul, [group[0] for group in groups]))
-        return mantissa, functools.reduce(lax.add, [group[1] for group in groups], exponent)
+        mantissas, exponents = zip(*(split(group[0]) for group in groups), strict=True)
+        exponents += tuple(group[1] for group in groups)
+        return functools.reduce(lax.mul, mantissas), functools.reduce(lax.add, exponents)
 
 
 class Sum:

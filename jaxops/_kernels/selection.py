@@ -121,14 +121,16 @@ class Bisection(Selection):
             taps = (*jnp.unravel_index(row, [w.size for w in outer]), first)
             starts = {w.axis: t * w.dilation for w, t in zip(self.plan.windows, taps, strict=True)}
             at = resized((np.int32(0),) * arrays[0].ndim, starts)
-            pieces = [lax.dynamic_slice(x, at, resized(x.shape, lengths)) for x in arrays]
+            # A CPU loop over a dynamic slice does not vectorise, so the slice is copied out.
+            pieces = [
+                self.store(lax.dynamic_slice(x, at, resized(x.shape, lengths))) for x in arrays
+            ]
             for offset in range(width):
                 elements = (self.tap(x, [0] * len(outer) + [offset]) for x in pieces)
                 visited = visit(carry, row * last.size + first + offset, *elements)
                 if offset < turns * width - last.size:
-                    visited = tuple(
-                        map(functools.partial(jnp.where, first + offset >= wanted), visited, carry)
-                    )
+                    if_new = functools.partial(jnp.where, first + offset >= wanted)
+                    visited = tuple(map(if_new, visited, carry))
                 carry = visited
             return carry
 
@@ -163,9 +165,8 @@ class Bisection(Selection):
 
         def beyond(found: Parts, _: Array, key: Array) -> Parts:
             within = key <= lower
-            return found[0] + within.astype(np.int32), jnp.minimum(
-                found[1], jnp.where(within, most, key)
-            )
+            least_above = jnp.minimum(found[1], jnp.where(within, most, key))
+            return found[0] + within.astype(np.int32), least_above
 
         within, above = self.sweep(beyond, (none, none.astype(dtype) + most), keys)
         has_nan = self.method.extremes(Op.MAX, jnp.isnan(x), mask)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +32,8 @@ def average(
     plan: Plan, x: Array, mask: Array | None, empty: Array | None, *, include_pad: bool = False
 ) -> Array:
     x, real = x.astype(mean_dtype(x.dtype)), wide_dtype(real_dtype(x.dtype))
+    if mask is None and _divides_exactly(plan, x.dtype):
+        return sums(plan, x, None, None) / cast(WindowPlan, plan).taps
     divisor = kept = counts(plan, mask, real)
     if include_pad and isinstance(plan, WindowPlan):
         divisor = _tap_counts(plan, real, include_pad=True)
@@ -39,6 +41,13 @@ def average(
             divisor = divisor - _tap_counts(plan, real) + kept
     means = sums(plan, x, mask, jnp.maximum(divisor, 1))
     return means if empty is None else jnp.where(kept > 0, means, empty)
+
+
+def _divides_exactly(plan: Plan, dtype: np.dtype) -> bool:
+    """Whether the sum may be rounded before it is divided, so that TPU need not store it wide."""
+    if not isinstance(plan, WindowPlan) or dtype != jnp.bfloat16 or plan.taps.bit_count() != 1:
+        return False
+    return all(known(w.length) and w.lo == 0 and w.span <= w.length for w in plan.windows)
 
 
 @kernel
@@ -73,7 +82,6 @@ def _shares(method: Method, g: Array, mask: Array | None, divisor: Array | None)
     share = widened(g)
     if divisor is not None:
         share /= divisor.astype(share.dtype)
-        share = share if divisor.size == 1 else method.prepare(share)
     if isinstance(method.plan, WindowPlan) and not method.plan.overlaps:
         share = share.astype(g.dtype)  # nothing is added, so nothing is lost
     (dx,) = method.spread(Op.SUM, (share,))

@@ -108,20 +108,19 @@ def _alone(x: Array, mask: Array | None) -> Parts:
 
 
 def _forward(method: Method, x: Array, mask: Array | None, _: None) -> tuple[Array, Parts]:
-    x = method.store(x)  # or equal elements could be rounded apart
     if isinstance(method, Partition):
         moments = _in_three_passes(method, x, mask)
     else:
         moments = method.fold(Moments(), _alone, x, mask)
     anchor, offset, y = (jnp.broadcast_to(m, method.plan.pooled_shape) for m in moments[1:])
     y = y + 0 * anchor  # for a NaN or an infinity that is alone
-    return y, (x, *map(method.store, (y, anchor, offset)))
+    return y, tuple(map(method.store, (y, anchor, offset)))
 
 
 def _backward(
-    method: Method, g: Array, _: Array, mask: Array | None, __: None, kept: Parts
+    method: Method, g: Array, x: Array, mask: Array | None, _: None, kept: Parts
 ) -> Array:
-    x, y, anchor, offset = kept
+    y, anchor, offset = kept
     count = counts(method.plan, mask, x.dtype)
     weight = g * (2 / jnp.maximum(count, 1))
     pulls = blanked(Pulls(), (y, anchor, weight, weight * offset), count > 1)
@@ -131,7 +130,7 @@ def _backward(
 
 
 def _state(plan: Plan, x: Array) -> tuple[Spec, ...]:
-    return Spec(x.shape, x.dtype), *[Spec(plan.pooled_shape, x.dtype)] * 3
+    return (Spec(plan.pooled_shape, x.dtype),) * 3
 
 
 _variances = nonlinear("variance", _forward, _state, _backward)

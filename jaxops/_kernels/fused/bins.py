@@ -7,6 +7,7 @@ from jaxops._kernels.indexing import positions, split_axis, take
 from jaxops._kernels.native.axes import NativeAxes
 from jaxops._kernels.portable.base import Term
 from jaxops._kernels.portable.bins import Bins, bin_edges, widest_bin
+from jaxops._kernels.storage import Storage
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import resized
 
@@ -36,4 +37,4 @@ class FusedBins(Bins):
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         if not self._shrinks():
             return super().spread(monoid, parts)
-        return Bins(self.plan, lambda x: x).spread(monoid, parts)  # two bins an axis, at most
+        return Bins(self.plan, Storage()).spread(monoid, parts)  # two bins an axis, at most

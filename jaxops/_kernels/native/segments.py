@@ -15,7 +15,9 @@ class NativeSegments(Segments):
     def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         # A scatter has one operand, so the winner is found by a second read. That must be of the
         # very same numbers.
-        x = self.store(x)
+        return self.store.reading(lambda x: self._by_matching(op, x, mask), x)
+
+    def _by_matching(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         y = self.extremes(op, x, mask)
         (best,) = self.spread(op, (y,))
         ties = ~op.beats(widened(best), widened(x))

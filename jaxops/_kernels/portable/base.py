@@ -9,18 +9,16 @@ import numpy as np
 from jax import Array
 
 from jaxops._kernels.algebra import Monoid, Op, Parts, widened
+from jaxops._kernels.storage import Storage
 
 Term = Callable[..., Parts]
 Winners = tuple[Array, ...]
 
 
 class Method:
-    """One way to carry out a plan, which sorts elements into groups: one group for each output.
+    """One way to carry out a plan, which sorts elements into groups: one group for each output."""
 
-    `store(x)` returns `x`, computed once and kept in memory.
-    """
-
-    def __init__(self, plan: Any, store: Callable[[Array], Array]) -> None:
+    def __init__(self, plan: Any, store: Storage) -> None:
         self.plan, self.store = plan, store
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
@@ -37,10 +35,6 @@ class Method:
     def reduce(self, op: Op, term: Callable[..., Array], *arrays: Any) -> Array:
         """`fold`, for one part."""
         return self.fold(op, lambda *here: (term(*here),), *arrays)[0]
-
-    def prepare(self, parts: Array) -> Array:
-        """`parts` on their way to `spread`, if they were costly to compute."""
-        return parts
 
     def settle(self, gradient: Array) -> Array:
         """The result of a backward pass on its way out, at the plan's shape."""

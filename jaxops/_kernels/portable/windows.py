@@ -86,16 +86,16 @@ class Windows(Method):
     def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         """Each window's extreme and its winning tap, given its `first` real tap.
 
-        A tap takes the lead only by beating the leader. So there is always one winner, however
-        the input is rounded, and padding is never it.
+        In a knockout, the later tap wins only by beating the earlier. So there is always one
+        winner, however the input is rounded. Padding wins only a tie, which `first` mends.
         """
-        blank = op.blank((x,))
-        values = [widened(read(taps, (x,), blank)[0]) for taps in each_tap(stage, self.shifts)]
-        best, winner = values[0], jnp.broadcast_to(first, values[0].shape)
-        for number, value in enumerate(values[1:], 1):
-            wins = op.beats(value, best)
-            best, winner = jnp.where(wins, value, best), jnp.where(wins, np.int32(number), winner)
-        return best.astype(x.dtype), winner.astype(np.uint8)
+        blank, players = op.blank((x,)), []
+        for number, taps in enumerate(each_tap(stage, self.shifts)):
+            # XLA fuses a shift only if it has one reader, which is what the mirror is for.
+            players.append((_mirror(widened(read(taps, (x,), blank)[0])), np.int32(number)))
+        best, winner = _knockout(Op.MIN if op is Op.MAX else Op.MAX, players)
+        winner = jnp.broadcast_to(jnp.maximum(winner, first), best.shape)
+        return _mirror(best).astype(x.dtype), winner.astype(np.uint8)
 
     def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         x, winners = op.masked(x, mask), []
@@ -140,13 +140,27 @@ class Windows(Method):
 
     def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         def if_won(number: Any, g: Array, winner: Array) -> Parts:
-            return (jnp.where(winner == jnp.asarray(number).astype(np.uint8), widened(g), 0),)
+            return (jnp.where(winner.astype(np.int32) == number, widened(g), 0),)
 
         for number, (stage, winner) in enumerate(reversed(self._played(winners))):
             (g,) = self.spread_stage(
                 Op.SUM, stage, (self.store(g) if number else g, winner), if_won
             )
         return g
+
+
+def _mirror(x: Array) -> Array:
+    """Reverse the order of the values, exactly."""
+    return -x if jnp.issubdtype(x.dtype, jnp.floating) else ~x
+
+
+def _knockout(op: Op, players: Sequence[tuple[Array, Any]]) -> tuple[Array, Any]:
+    if len(players) == 1:
+        return players[0]
+    half = 1 << (len(players) - 1).bit_length() - 1
+    (held, number), (new, new_number) = _knockout(op, players[:half]), _knockout(op, players[half:])
+    wins = op.beats(new, held)
+    return jnp.where(wins, new, held), jnp.where(wins, new_number, number)
 
 
 def _first_inside(stage: Stage, rank: int) -> Array:

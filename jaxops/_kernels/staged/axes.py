@@ -1,16 +1,14 @@
 """Reductions on CPU.
 
-There an elementwise loop is faster than a reduction, and takes its producers in without storing
-them. So the axis is cut into slabs, which are merged element by element, and XLA reduces only what
-is left.
+An elementwise loop takes its producers in without storing them, and vectorises for any monoid. So
+the axis is cut into slabs, which are merged element by element, again and again. XLA's library
+takes what is left, and the plain cases in which it is faster.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops._kernels.algebra import Monoid, Op, Parts, blanked, ignores_repeats
@@ -18,6 +16,7 @@ from jaxops._kernels.indexing import along, full_along, positions
 from jaxops._kernels.portable.axes import Axes
 from jaxops._kernels.portable.base import Term
 from jaxops._kernels.portable.schedule import VECTOR_WIDTH
+from jaxops._kernels.staged.library import DROPS_NAN, keeping_nan
 from jaxops._plan.sizes import Shape, ceil_div, known, known_product
 
 # How many slabs one pass merges. Fewer leave more to reduce, and more measure no faster.
@@ -25,25 +24,36 @@ SLABS = 8
 
 
 class StagedAxes(Axes):
-    extremes = Axes._folded_extremes
+    def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
+        # Half precision is native to the library, where a loop has to widen it.
+        if mask is None and (self._ends_innermost() or (x.dtype.itemsize < 4 and not DROPS_NAN)):
+            return keeping_nan(self._by_library, op, x)
+        return self._folded_extremes(op, x, mask)
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        axis = _slab_axis(arrays[0].shape, self.plan.axes)
-        if axis is None:
-            return self._finish(monoid, term, *arrays)
-        parts = _merge_slabs(monoid, axis, term, arrays)
-        parts = tuple(self.store(full_along(p, parts[0].shape, self.plan.axes)) for p in parts)
-        # XLA reduces with a library routine for an `Op`, and one element at a time for the rest.
-        finish = self._finish if isinstance(monoid, Op) else self.fold
-        return finish(monoid, lambda *parts: parts, *parts)
+        if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1:  # there is nothing to take in
+            return self.xla_reduce(monoid, term, *arrays)
+        return self._in_slabs(monoid, term, *arrays)
 
-    def _finish(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        reduced = self.xla_reduce(monoid, term, *arrays)
-        if monoid not in (Op.MAX, Op.MIN) or not jnp.issubdtype(reduced[0].dtype, jnp.floating):
-            return reduced
-        # On JAX 0.10, that routine drops NaN from 4096 elements up.
-        has_nan = jnp.isnan(*term(*arrays)).any(self.plan.axes, keepdims=True)
-        return (jnp.where(has_nan, math.nan, *reduced),)
+    def _ends_innermost(self) -> bool:
+        """Whether outputs reduce runs of memory, which the library reads faster than slabs."""
+        return all(size == 1 for size in self.plan.shape[max(self.plan.axes, default=-1) + 1 :])
+
+    def _by_library(self, op: Op, x: Array) -> Array:
+        return self.xla_reduce(op, lambda x: (x,), x)[0]
+
+    def _in_slabs(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        axis = _slab_axis(arrays[0].shape, self.plan.axes, VECTOR_WIDTH)
+        if axis is None and not isinstance(monoid, Op):  # which XLA reduces one element at a time
+            axis = _slab_axis(arrays[0].shape, self.plan.axes, 1)
+        if axis is not None:
+            parts = _merge_slabs(monoid, axis, term, arrays)
+            parts = tuple(self.store(full_along(p, parts[0].shape, self.plan.axes)) for p in parts)
+            return self._in_slabs(monoid, lambda *parts: parts, *parts)
+        if not isinstance(monoid, Op):
+            return self.xla_reduce(monoid, term, *arrays)
+        parts = (full_along(part, arrays[0].shape, self.plan.axes) for part in term(*arrays))
+        return tuple(keeping_nan(self._by_library, monoid, part) for part in parts)
 
 
 def _merge_slabs(monoid: Monoid, axis: int, term: Term, arrays: Sequence[Any]) -> Parts:
@@ -64,11 +74,11 @@ def _merge_slabs(monoid: Monoid, axis: int, term: Term, arrays: Sequence[Any]) -
     return monoid.merge([slab(start) for start in range(0, length, width)])
 
 
-def _slab_axis(shape: Shape, axes: Sequence[int]) -> int | None:
-    """The outermost of `axes` worth cutting into slabs: each must still fill vectors."""
+def _slab_axis(shape: Shape, axes: Sequence[int], least_run: int) -> int | None:
+    """The outermost of `axes` worth cutting into slabs: each has a run of memory this long."""
     for axis in axes:
         if known(shape[axis]) and shape[axis] >= 2:
             run = ceil_div(shape[axis], SLABS) * known_product(shape[axis + 1 :])
-            if run >= VECTOR_WIDTH:
+            if run >= least_run:
                 return axis
     return None

@@ -9,9 +9,13 @@ from jaxops._plan.padding import Border
 
 
 class StagedBorders(Borders):
+    def extend(self, x: Array) -> Array:
+        # Left open, a gather's choice of layout can cost a copy.
+        return self.store(super().extend(x))
+
     def extend_axis(self, x: Array, border: Border) -> Array:
         # Gathers on several axes fuse into one loop, where concatenations do not.
-        if is_innermost(x.shape, border.axis):
+        if len(self.plan.borders) == 1 and is_innermost(x.shape, border.axis):
             return super().extend_axis(x, border)
         return take(x, self.sources(border), border.axis)
 

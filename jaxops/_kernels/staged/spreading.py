@@ -1,8 +1,9 @@
 """The backward pass of a stage on CPU: sending values from windows back to their elements.
 
 Each element looks up the windows that cover it. Unlike a scatter, that vectorises, runs on every
-core, and adds in a fixed order. There are three ways to look them up:
+core, and adds in a fixed order. There are four ways to look them up:
 
+- *Repeating*, where windows tile the innermost axis. Each output is broadcast over its own.
 - *Mirroring*, at stride 1. The windows that cover an element are its own taps, reversed.
 - *Weaving*, on the innermost axis, where gathers are slow. Elements a stride apart are seen
   through the same taps, so each such phase is a merge of shifts. The phases are interleaved.
@@ -21,9 +22,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.algebra import Monoid, Parts, blanked
-from jaxops._kernels.indexing import along, as_index, positions, take
+from jaxops._kernels.indexing import along, as_index, flat_positions, positions, take
 from jaxops._kernels.portable.schedule import VECTOR_WIDTH, Slide, Stage
 from jaxops._kernels.portable.taps import Tap, each_tap, read
+from jaxops._kernels.staged.margins import padded
 from jaxops._plan.sizes import ceil_div, known, resized
 
 Term = Callable[..., Parts]
@@ -48,7 +50,11 @@ def spread(
 
     if 0 in shape or 0 in outputs[0].shape:
         return nothing(shape)
+    if stage[-1].innermost and _tiles(stage):
+        return _repeated(store, stage, outputs, term)
     if _weaves(stage):
+        fills = (*blank, *[0] * (len(outputs) - len(blank)))
+        stage, outputs = _with_idle_windows(store, stage, outputs, fills)
         counts = resized(shape, {s.axis: ceil_div(s.length, s.stride) for s in stage})
 
         def phase(phases: tuple[int, ...]) -> Parts:
@@ -62,6 +68,27 @@ def spread(
     return monoid.merge([blanked(monoid, term(c.number, *c.outputs), c.exists) for c in covers])
 
 
+def _tiles(stage: Stage) -> bool:
+    return known(*(s.length for s in stage)) and all(
+        s.start == 0 and s.taps == tuple(range(s.stride)) and s.length == s.outputs * s.stride
+        for s in stage
+    )
+
+
+def _repeated(store: Callable[[Array], Array], stage: Stage, outputs: Parts, term: Term) -> Parts:
+    strides = {slide.axis + 1 + number: slide.stride for number, slide in enumerate(stage)}
+    outputs = tuple(jnp.expand_dims(y, tuple(strides)) for y in outputs)
+    number = flat_positions(resized(outputs[0].shape, strides), list(strides))
+    parts = term(number, *outputs)
+    lengths = {slide.axis: slide.length for slide in stage}
+    return tuple(
+        store(jnp.broadcast_to(part, resized(part.shape, strides))).reshape(
+            resized([n for axis, n in enumerate(part.shape) if axis not in strides], lengths)
+        )
+        for part in parts
+    )
+
+
 def _mirrored(s: Slide) -> list[Tap]:
     back = s._replace(length=s.outputs, outputs=s.length, start=-s.start)
     return [Tap(back, -tap, shift=False) for tap in s.taps]
@@ -70,6 +97,23 @@ def _mirrored(s: Slide) -> list[Tap]:
 def _weaves(stage: Stage) -> bool:
     few_phases = math.prod(slide.stride for slide in stage) <= VECTOR_WIDTH
     return stage[-1].innermost and few_phases and known(*(slide.length for slide in stage))
+
+
+def _with_idle_windows(
+    store: Callable[[Array], Array], stage: Stage, outputs: Parts, fills: Parts
+) -> tuple[Stage, Parts]:
+    """Windows that send nothing, added at the ends so that no shift leaves the outputs."""
+    margins = {}
+    for s in stage:
+        last = (ceil_div(s.length, s.stride) * s.stride - 1 - s.start - s.taps[0]) // s.stride
+        margins[s.axis] = max(0, (s.start + s.taps[-1]) // s.stride), max(0, last + 1 - s.outputs)
+    if (wider := padded(store, outputs, fills, margins)) is None:
+        return stage, outputs
+    slides = (
+        s._replace(start=s.start - margins[s.axis][0] * s.stride, outputs=wider[0].shape[s.axis])
+        for s in stage
+    )
+    return tuple(slides), wider
 
 
 def _taps_in_phase(stage: Stage, phases: tuple[int, ...]) -> list[tuple[int, list[Tap]]]:

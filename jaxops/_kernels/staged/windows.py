@@ -1,15 +1,27 @@
 """Window pools on CPU."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.algebra import Monoid, Op, Parts, widened
-from jaxops._kernels.portable.schedule import Slide, Stage, is_innermost
-from jaxops._kernels.portable.taps import Tap, read
-from jaxops._kernels.portable.windows import Windows
+from jaxops._kernels.native.windows import XlaWindows
+from jaxops._kernels.portable.base import Term
+from jaxops._kernels.portable.schedule import Slide, Stage
+from jaxops._kernels.portable.taps import Tap, each_tap, read
+from jaxops._kernels.portable.windows import NO_WINNER, Windows
 from jaxops._kernels.staged import spreading
+from jaxops._kernels.staged.library import keeping_nan
+from jaxops._kernels.staged.margins import with_margins
 from jaxops._plan.sizes import known
+
+# From this stride on, strided slices of the innermost axis are slower than the library's windows,
+# so long as those read each element only a few times.
+LIBRARY_STRIDE, LIBRARY_READS = 32, 8
 
 
 class StagedWindows(Windows):
@@ -18,9 +30,42 @@ class StagedWindows(Windows):
         crowded = len(stage) > 1 and slide is stage[-1]
         return known(slide.length) and (slide.innermost or crowded)
 
+    def _narrow_branches(self, stage: Stage, x: Array) -> int:
+        """The shifts that leave a narrow `x`. AVX2 cannot mask such loads, so they stall a loop."""
+        shifted = [s for s in stage if self.shifts(stage, s) and x.dtype.itemsize < 4]
+        return sum(len(s.in_range(tap)) < s.outputs for s in shifted for tap in s.taps)
+
+    def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
+        parts = super()._parts(term, arrays)  # which are widened
+        # A fold is short enough for LLVM to hoist one branch out of.
+        stalls = self._narrow_branches(self.contest_stages()[0], arrays[0]) > 1
+        return self._stored(parts) if stalls else parts
+
+    def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if not isinstance(monoid, Op) or not self._suits_library():
+            return super().fold(monoid, term, *arrays)
+        library = XlaWindows(self.plan, self.store)
+
+        def reduce(op: Op, x: Array) -> Array:
+            return library.reduce(op, lambda x: x, x)
+
+        return tuple(keeping_nan(reduce, monoid, part) for part in self._parts(term, arrays))
+
+    def _suits_library(self) -> bool:
+        *others, w = self.plan.windows
+        if others or not known(w.length) or any(n != 1 for n in self.plan.shape[w.axis + 1 :]):
+            return False
+        is_plain = w.dilation == 1 and w.lo == 0 and w.span <= w.length
+        return is_plain and LIBRARY_STRIDE <= w.stride <= w.size <= LIBRARY_READS * w.stride
+
     def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
         if not isinstance(monoid, Op):
-            return super().fold_stage(monoid, stage, parts)
+            # Each part takes a loop. Barriers part their work, which XLA would store to share.
+            found = []
+            for number in range(len(parts)):
+                parts = lax.optimization_barrier(parts) if number else parts
+                found.append(super().fold_stage(monoid, stage, parts)[number])
+            return tuple(found)
         for slide in stage:  # XLA fuses the axes into one loop, with fewer branches this way
             taps = [Tap(slide, tap, self.shifts(stage, slide)) for tap in slide.taps]
             parts = monoid.merge([read([tap], parts, monoid.blank(parts)) for tap in taps])
@@ -31,10 +76,6 @@ class StagedWindows(Windows):
     ) -> Parts:
         return spreading.spread(self.store, monoid, stage, parts, term)
 
-    def prepare(self, parts: Array) -> Array:
-        # Shifted reads of a broadcast along the innermost axis would not vectorise.
-        return self.store(parts) if is_innermost(self.plan.shape, self.plan.axes[-1]) else parts
-
     def settle(self, gradient: Array) -> Array:
         # Left open, a gather's choice of layout can cost a copy of the gradient.
         return self.store(super().settle(gradient))
@@ -43,8 +84,23 @@ class StagedWindows(Windows):
         return self.store(self._folded_extremes(op, x, mask))
 
     def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
-        # A CPU loop has one output, so values and winners take one each. The barrier parts their
-        # reads, which XLA would otherwise store to share.
-        (y,) = self.fold_stage(op, stage, (widened(x),))
+        """A CPU loop has one output, so the values and the winners take one each."""
+        if stage[-1].innermost or self._narrow_branches(stage, x):
+            stage, (x,) = with_margins(self.store, stage, (x,), op.blank((x,)))
+            return self.store.reading(functools.partial(self._by_matching, op, stage, first), x)
+        # The barrier parts their reads, which XLA would otherwise store to share.
         _, winner = super().contest_stage(op, stage, lax.optimization_barrier(x), first)
-        return self.store(y.astype(x.dtype)), self.store(winner)
+        return self._values(op, stage, x), self.store(winner)
+
+    def _values(self, op: Op, stage: Stage, x: Array) -> Array:
+        return self.store(self.fold_stage(op, stage, (widened(x),))[0].astype(x.dtype))
+
+    def _by_matching(self, op: Op, stage: Stage, first: Array, x: Array) -> tuple[Array, Array]:
+        """For a stored `x`. Short rows do not vectorise, and there a knockout's selects branch."""
+        y, x = self._values(op, stage, x), lax.optimization_barrier(x)
+        numbers = []
+        for number, taps in enumerate(each_tap(stage, self.shifts)):
+            value = widened(read(taps, (x,), op.blank((x,)))[0])
+            matches = (value == widened(y)) | (value != value)
+            numbers.append(jnp.where(matches, np.int32(number), np.int32(NO_WINNER)))
+        return y, lax.max(functools.reduce(lax.min, numbers), first).astype(np.uint8)
