@@ -22,8 +22,14 @@ test: $(VENV)/has-test
 test-sweeps: $(VENV)/has-test
 	$(PYTEST) tests/sweeps
 
+# The sweep needs no Flax, so it takes the very newest JAX, even one that Flax cannot use yet.
+test-coming-defaults: export JAX_REMAT3 = 1
+test-coming-defaults: export JAX_CUSTOM_JVP3 = 1
 test-coming-defaults: $(VENV)/has-test
-	JAX_REMAT3=1 JAX_CUSTOM_JVP3=1 $(PYTEST) tests/sweeps/test_transformations.py $(ARGS)
+	$(PYTEST) tests/test_summary.py
+	python3.12 -m venv .venv-newest
+	.venv-newest/bin/pip install -q --upgrade jax pytest pytest-xdist hypothesis
+	.venv-newest/bin/pytest -q -n auto tests/sweeps/test_transformations.py
 
 test-peers: $(VENV)/has-test $(VENV)/has-porting
 	$(PYTEST) tests/peers

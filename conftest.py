@@ -4,12 +4,16 @@ import importlib
 import itertools
 
 import jax
+import jax.experimental
+import jax.export
 import jax.numpy as jnp
 import pytest
 
 import jaxops
 
 jax.config.update("jax_num_cpu_devices", 4)
+if not hasattr(jax, "enable_x64"):  # before JAX 0.8
+    jax.enable_x64 = jax.experimental.enable_x64
 tests_run = itertools.count(1)
 
 

@@ -6,15 +6,22 @@ nav:
   - porting.md
   - layers.md
   - sharding.md
+  - Notebooks:
+      - notebooks/1_tour.ipynb
+      - notebooks/2_training.ipynb
+      - notebooks/3_sequences.ipynb
+      - notebooks/4_porting.ipynb
   - performance.md
   - architecture.md
   - reference.md
 plugins:
   - search
+  - mkdocs-jupyter
   - mkdocstrings:
       handlers:
         python:
           options:
+            force_inspection: true
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

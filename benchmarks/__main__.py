@@ -49,9 +49,8 @@ def main() -> None:
     elif options.suite == "summary":
         console.print(summary.against_xla())
     elif options.suite == "costs":
-        console.print(
-            costs.memory_and_compile_time(workloads), costs.growth(), costs.eager_overhead()
-        )
+        console.print(costs.memory_and_compile_time(workloads), costs.deep_compile_time())
+        console.print(costs.growth(), costs.segment_growth(), costs.eager_overhead())
     else:
         dtype = "bfloat16" if options.bfloat16 else "float32"
         with_peers = not (options.stock_only or options.bfloat16)

@@ -21,6 +21,8 @@ from jaxops.compat import flax as drop_in
 
 BATCH_FACTOR = 16
 MB = 1e6
+# Past this, the TPU compiler had not finished with stock after seven minutes.
+MAX_STOCK_WINDOW = 256
 
 
 def workload_cost(target: str, workload: Workload, contender: str, *, training: bool) -> Cost:
@@ -64,6 +66,10 @@ def report(target: str, workloads: Sequence[Workload], *, training: bool) -> Tab
     title = f"{target}, {'training' if training else 'forward'}: jaxops / stock"
     result, ratios = table(title, "traffic MB", "ratio", "temporary MB", "compile s"), []
     for w in workloads:
+        if target == TARGETS[0] and w.size > MAX_STOCK_WINDOW * w.stride:
+            alone = workload_cost(target, w, "ours", training=training)
+            result.add_row(w.name, f"{alone.traffic / MB:.0f} / not compiled")
+            continue
         ours, stock = (workload_cost(target, w, c, training=training) for c in ("ours", "stock"))
         ratios.append(ours.traffic / stock.traffic)
         result.add_row(w.name, *_cells(ours, stock))

@@ -15,7 +15,7 @@ os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
 
 import jax
 from jax.experimental.topologies import get_topology_desc
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 jax.config.update("jax_platforms", "cpu")
 
@@ -56,7 +56,7 @@ def _device(target: str) -> Any:
 
 def compile_for(target: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """`arguments` need only have shapes and dtypes."""
-    sharding = SingleDeviceSharding(_device(target))
+    sharding = make_single_device_sharding(_device(target))
     specs = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments
     )

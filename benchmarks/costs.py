@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from rich.table import Table
@@ -14,6 +15,7 @@ import jaxops
 from benchmarks.steps import timed_call, training_step
 from benchmarks.timing import race, table
 from benchmarks.workloads import WORKLOADS, Workload
+from jaxops.compat import flax as drop_in
 
 MB = 1e6
 
@@ -33,11 +35,15 @@ def _temporary_bytes(workload: Workload, function: Callable[..., Any]) -> int:
 
 
 def _kept_bytes_per_output(workload: Workload) -> float:
+    """Beside the input itself."""
+
     def forward(x: Any, *rest: Any) -> Any:
         return jax.vjp(lambda x: workload.ours(x, *rest), x)
 
-    y, backward = jax.eval_shape(forward, *workload.inputs())
-    return sum(kept.size * kept.dtype.itemsize for kept in jax.tree.leaves(backward)) / y.size
+    x, *rest = workload.inputs()
+    y, backward = jax.eval_shape(forward, x, *rest)
+    kept = [a for a in jax.tree.leaves(backward) if (a.shape, a.dtype) != (x.shape, x.dtype)]
+    return sum(a.size * a.dtype.itemsize for a in kept) / y.size
 
 
 def memory_and_compile_time(workloads: Sequence[Workload]) -> Table:
@@ -87,6 +93,41 @@ def growth() -> Table:
         before, after = (_temporary_bytes(w, w.ours) for w in pair)
         ratios = [f"{times[kind, 1] / times[kind, 0]:.1f}x" for kind in ("forward", "training")]
         result.add_row(name, *ratios, f"{after / before:.1f}x" if before > 1e4 else "none")
+    return result
+
+
+def segment_growth() -> Table:
+    def temporary_bytes(function: Callable[..., Any], scale: int) -> int:
+        pool = functools.partial(function, num_segments=10_000 * scale)
+        x = jax.ShapeDtypeStruct((100_000 * scale, 64), "float32")
+        ids = jax.ShapeDtypeStruct(x.shape[:1], "int32")
+        step = jax.jit(training_step(pool)).lower(jax.eval_shape(pool, x, ids), x, ids)
+        used: Any = step.compile().memory_analysis()
+        return used.temp_size_in_bytes
+
+    result = table("Training, 100000 x 64 into 10000", "temporary MB", "at ten times both")
+    for name in ("sum", "mean", "max", "prod", "var", "softmax"):
+        sizes = (temporary_bytes(getattr(jaxops, f"segment_{name}"), scale) for scale in (1, 10))
+        result.add_row(f"segment_{name}", *(f"{size / MB:.1f}" for size in sizes))
+    return result
+
+
+def deep_compile_time() -> Table:
+    def seconds(pool: Callable[..., Any]) -> float:
+        def loss(kernels: Any, x: Any) -> Any:
+            for kernel in kernels:
+                x = pool(nn.relu(x @ kernel), (3, 3), (1, 1), "SAME")
+            return x.sum()
+
+        kernel, x = (jax.ShapeDtypeStruct(s, "float32") for s in ((16, 16), (8, 28, 28, 16)))
+        jax.clear_caches()
+        start = time.perf_counter()
+        jax.jit(jax.grad(loss)).lower([kernel] * 50, x).compile()
+        return time.perf_counter() - start
+
+    result = table("Compiling a training step", "jaxops s", "Flax s")
+    times = (f"{seconds(pool):.1f}" for pool in (drop_in.max_pool, nn.max_pool))
+    result.add_row("50 layers with a 3x3 max pool", *times)
     return result
 
 

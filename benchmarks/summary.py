@@ -3,9 +3,7 @@
 from typing import Any
 
 import flax.linen as nn
-import jax
 import optax
-from jax import Array
 from rich.table import Table
 
 import jaxops.linen as layers
@@ -25,31 +23,11 @@ def _networks() -> dict[str, tuple[list[Any], tuple[int, ...]]]:
     }
 
 
-def _xla_bytes(model: nn.Module, shape: tuple[int, ...], optimizer: Any) -> int:
-    def step(parameters: Any, state: Any, x: Array) -> Any:
-        gradients = jax.grad(lambda p: optax.l2_loss(model.apply(p, x)).mean())(parameters)
-        updates, state = optimizer.update(gradients, state)
-        return optax.apply_updates(parameters, updates), state
-
-    x = jax.ShapeDtypeStruct(shape, "float32")
-    parameters = jax.eval_shape(model.init, jax.random.key(0), x)
-    state = jax.eval_shape(optimizer.init, parameters)
-    used: Any = (
-        jax.jit(step, donate_argnums=(0, 1)).lower(parameters, state, x).compile().memory_analysis()
-    )
-    return (
-        used.argument_size_in_bytes
-        + used.output_size_in_bytes
-        + used.temp_size_in_bytes
-        - used.alias_size_in_bytes
-    )
-
-
 def against_xla() -> Table:
     result, adam = table("Network", "summary MB", "XLA MB", "ratio"), optax.adam(1e-3)
     for name, (body, shape) in _networks().items():
         model = nn.Sequential([*body, nn.Dense(10)])
-        ours = layers.summary(model, shape, optimizer=adam).training_bytes
-        xla = _xla_bytes(model, shape, adam)
+        summary = layers.summary(model, shape, optimizer=adam)
+        ours, xla = summary.training_bytes, summary.compiled_bytes(training=True)
         result.add_row(name, f"{ours / 1e6:.1f}", f"{xla / 1e6:.1f}", f"{ours / xla:.2f}")
     return result

@@ -96,7 +96,9 @@ def main() -> None:
     parser.add_argument("photograph", nargs="?", type=Path)
     image = jnp.asarray(load_photograph(parser.parse_args().photograph))
     classes = json.loads(Path(hf_hub_download(CLASS_NAMES, "config.json")).read_text())["id2label"]
-    probabilities = nnx.softmax(nnx.jit(ResNet18.__call__)(load_model(download_weights()), image))
+    model = load_model(download_weights())
+    print(layers.summary(model, (None, 224, 224, 3), depth=2), end="\n\n")
+    probabilities = nnx.softmax(nnx.jit(ResNet18.__call__)(model, image))
     for probability, index in zip(*jax.lax.top_k(probabilities[0], 5), strict=True):
         print(f"{probability:6.1%}  {classes[str(index)]}")
 

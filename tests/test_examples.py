@@ -27,7 +27,9 @@ def last_line(process):
     return output.splitlines()[-1]
 
 
-@pytest.mark.parametrize(("script", "least"), [("train_digits", 0.97), ("classify_series", 0.9)])
+@pytest.mark.parametrize(
+    ("script", "least"), [("train_digits", 0.97), ("classify_series", 0.9), ("point_clouds", 0.95)]
+)
 def test_training_reaches_its_accuracy(script, least):
     label, accuracy = last_line(start(script)).split(": ")
     assert label == "test accuracy"

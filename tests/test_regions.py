@@ -1,15 +1,20 @@
 import functools
+import json
+import pathlib
 
 import catalogue
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compare import assert_close, under_each_method
+from compare import assert_close, training_step, under_each_method
 from jax.test_util import check_grads
 
 import jaxops
 
+RECORDED = json.loads(
+    (pathlib.Path(__file__).parent / "data/torchvision_roi_align.json").read_text()
+)
 each_ratio = pytest.mark.parametrize("ratio", [-1, 2])
 
 
@@ -62,3 +67,14 @@ def test_no_boxes():
     )
     assert y.shape == (0, 3, 3, 2)
     assert not backward(y)[0].any()
+
+
+@pytest.mark.parametrize("case", RECORDED["cases"], ids=lambda case: str(case["options"]))
+def test_results_recorded_from_torchvision(case):
+    align = functools.partial(
+        jaxops.roi_align, boxes=RECORDED["boxes"], axes=(-2, -1), **case["options"]
+    )
+    cotangent = np.ones(np.shape(case["values"]), np.float32)
+    y, gradient = jax.jit(training_step(align))(np.float32(RECORDED["x"]), cotangent)
+    assert_close(y, case["values"], terms=1)
+    assert_close(gradient, case["gradient_of_sum"], terms=1)

@@ -295,3 +295,8 @@ def test_the_estimate_counts_what_happens_inside_a_nested_module():
     assert 4 * activation < compiled <= summary.training_bytes + activation  # and the input
     assert summary.training_bytes >= 21e6
     assert 2 * activation < summary.compiled_bytes(training=False) < compiled
+
+
+def test_a_checkpointed_module_keeps_its_rows_and_fields():
+    summary = jl.summary(nn.remat(Residual)(), (1, 9, 9, 2))
+    assert [(row.name, row.receptive_field.size) for row in summary.layers] == [("Conv", (3, 5))]

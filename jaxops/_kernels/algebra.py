@@ -62,7 +62,18 @@ class Op(enum.Enum):
 
     def beats(self, a: Array, b: Array) -> Array:
         """Whether `a` is strictly the better extreme. NaN beats every number."""
-        return ~(a <= b if self is Op.MAX else a >= b) & (b == b)
+        holds = lax.le(a, b) if self is Op.MAX else lax.ge(a, b)
+        return lax.bitwise_and(lax.bitwise_not(holds), lax.eq(b, b))
+
+
+def select(condition: Array, a: Any, b: Any) -> Array:
+    """`jnp.where` for one dtype. That traces a function for each shape, which adds up over taps."""
+    shape = lax.broadcast_shapes(condition.shape, a.shape, b.shape)
+
+    def full(x: Any) -> Array:
+        return x if x.shape == shape else lax.broadcast_in_dim(x, shape, range(x.ndim))
+
+    return lax.select(full(condition), full(a), full(b))
 
 
 def ignores_repeats(monoid: Monoid) -> bool:
@@ -74,7 +85,7 @@ def blanked(monoid: Monoid, parts: Parts, keep: Array | None) -> Parts:
     if keep is None:
         return parts
     pairs = zip(parts, monoid.blank(parts), strict=True)
-    return tuple(jnp.where(keep, part, blank) for part, blank in pairs)
+    return tuple(select(keep, part, blank) for part, blank in pairs)
 
 
 NOWHERE = np.int32(np.iinfo(np.int32).max)

@@ -43,7 +43,7 @@ def lp_pool(
 
     def largest() -> Array:
         peaks = extremes(plan, powers.off_zero(jnp.abs, x), None, op=Op.MAX)
-        return jnp.where(peaks < 0, 0, peaks)
+        return jnp.where(peaks < 0, 0.0, peaks)
 
     if special == 1:
         return sums(plan, powers.off_zero(jnp.abs, x), None, None)
@@ -101,7 +101,7 @@ class Slopes:
 
     def slope(self, x: Array, scale: Array) -> Array:
         general = jnp.sign(x) * powers.power(jnp.abs(x), scale, self.p - 1)
-        linear = powers.ratio(x, jnp.where(scale == math.inf, 0, scale))
+        linear = powers.ratio(x, jnp.where(scale == math.inf, 0.0, scale))
         return jnp.where((x == 0) & (self.p == 2), linear, general)  # which has curvature at 0
 
     def merge(self, groups: Sequence[Parts]) -> Parts:
@@ -125,7 +125,7 @@ def _two_norm_backward(method: Method, g: Array, x: Array, _: None, __: None, ke
     )
     share = method.store(share)
     small, large = method.spread(
-        Op.SUM, (jnp.where(is_small, share, 0), jnp.where(is_small, 0, share))
+        Op.SUM, (jnp.where(is_small, share, 0.0), jnp.where(is_small, 0.0, share))
     )
     # Only a small element can be in a small window, and only a large one needs scaling down.
     dx = jnp.where(jnp.abs(x) < 2, x * lift * small + x * (large / lift), (x / lift) * large)

@@ -32,7 +32,7 @@ def gem_pool(
 
     def largest() -> Array:
         peaks = extremes(plan, x, mask, op=Op.MAX)
-        return jnp.where(peaks < 0, 0, peaks)
+        return jnp.where(peaks < 0, 0.0, peaks)
 
     means = powers.for_any_exponent(
         p, lambda p: _means(plan, x, mask, p), largest, or_infinite=or_infinite
@@ -53,7 +53,7 @@ def _mean(method: Method, term: Callable[..., Array], x: Array, mask: Any, *othe
 
 def _forward(method: Method, x: Array, mask: Array | None, p: Array) -> tuple[Array, Parts]:
     def power_less_one(x: Array, scale: Array, p: Array) -> Array:
-        return jnp.where(x == 0, -1, jnp.expm1(p * powers.log_ratio(x, scale)))
+        return jnp.where(x == 0, -1.0, jnp.expm1(p * powers.log_ratio(x, scale)))
 
     scale = jnp.maximum(method.reduce(Op.MAX, widened, x), 0)
     mean = _mean(method, powers.power, x, mask, scale, p)
@@ -61,7 +61,7 @@ def _forward(method: Method, x: Array, mask: Array | None, p: Array) -> tuple[Ar
     excess = _mean(method, power_less_one, x, mask, scale, p)
     is_near = excess > -0.5
     logarithm = jnp.where(
-        is_near, jnp.log1p(jnp.where(is_near, excess, 0)), powers.off_zero(jnp.log, mean)
+        is_near, jnp.log1p(jnp.where(is_near, excess, 0.0)), powers.off_zero(jnp.log, mean)
     )
     y = jnp.where(scale == math.inf, scale, powers.times_exp(scale, logarithm / p))
     return jnp.where(p > 0, y, math.nan), (method.store(scale), method.store(logarithm))
@@ -83,14 +83,14 @@ def _by_exponent(method: Method, x: Array, mask: Array | None, p: Array, kept: P
         distance = powers.log_ratio(x, scale) - logarithm / p
         t = p * distance
         is_small = jnp.abs(t) < float(jnp.finfo(x.dtype).eps) ** (1 / 7)
-        small, divisor = jnp.where(is_small, t, 0), jnp.where(is_small & (x != 0), 1, p)
+        small, divisor = jnp.where(is_small, t, 0.0), jnp.where(is_small & (x != 0), 1.0, p)
         series = sum(small**k * ((k + 1) / math.factorial(k + 2)) for k in range(6))
-        direct = jnp.where(x == 0, 1, t * jnp.exp(t) - jnp.expm1(t)) / divisor / divisor
+        direct = jnp.where(x == 0, 1.0, t * jnp.exp(t) - jnp.expm1(t)) / divisor / divisor
         return jnp.where(is_small & (x != 0), distance**2 * series, direct)
 
     scale, logarithm = kept
     y = powers.times_exp(scale, logarithm / p)
-    return jnp.where(y == 0, 0, y * _mean(method, term, x, mask, scale, logarithm, p))
+    return jnp.where(y == 0, 0.0, y * _mean(method, term, x, mask, scale, logarithm, p))
 
 
 _means = nonlinear("power", _forward, scaled_state, _backward, by_exponent=_by_exponent)

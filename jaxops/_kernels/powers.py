@@ -12,8 +12,8 @@ from jax import Array
 def ratio(x: Array, scale: Array) -> Array:
     """`x / scale` for a positive scale, and `x` for a scale of 0."""
     # XLA multiplies by the reciprocal, which is flushed to zero near the top of the range.
-    shrink = jnp.where(scale > 1, 0.25, 1).astype(x.dtype)
-    return (x * shrink) / jnp.where(scale == 0, 1, scale * shrink)
+    shrink = jnp.where(scale > 1, 0.25, 1.0).astype(x.dtype)
+    return (x * shrink) / jnp.where(scale == 0, 1.0, scale * shrink)
 
 
 def log_ratio(x: Array, scale: Array) -> Array:
@@ -24,9 +24,9 @@ def log_ratio(x: Array, scale: Array) -> Array:
     """
     top = jnp.finfo(x.dtype).maxexp
     flat = (x == 0) | (x == math.inf)
-    x, scale = jnp.where(flat, 1, x), jnp.where(flat, 1, scale)
+    x, scale = jnp.where(flat, 1.0, x), jnp.where(flat, 1.0, scale)
     near, far = x > scale / 2, x < scale * 2.0 ** (-3 * top // 4)
-    boost = jnp.where(far, jnp.asarray(2.0 ** (top // 2), x.dtype), 1)
+    boost = jnp.where(far, jnp.asarray(2.0 ** (top // 2), x.dtype), 1.0)
     quotient = ratio(jnp.where(near, x - scale, x * boost), scale / boost)
     logarithm = jnp.log(jnp.where(near, 1 + quotient, quotient))
     return jnp.where(far, logarithm - top * math.log(2), logarithm)
@@ -35,7 +35,9 @@ def log_ratio(x: Array, scale: Array) -> Array:
 def power(x: Array, scale: Array, exponent: Array) -> Array:
     """`(x / scale) ** exponent`, taken to be 0 at `x == 0` and beside an infinite scale."""
     vanishes = (x == 0) | ((scale == math.inf) & (x < scale))
-    return jnp.where(vanishes, 0, jnp.exp(exponent * log_ratio(jnp.where(vanishes, 0, x), scale)))
+    return jnp.where(
+        vanishes, 0.0, jnp.exp(exponent * log_ratio(jnp.where(vanishes, 0.0, x), scale))
+    )
 
 
 def times_exp(scale: Array, logarithm: Array) -> Array:
@@ -46,7 +48,7 @@ def times_exp(scale: Array, logarithm: Array) -> Array:
 
 def off_zero(function: Callable[[Array], Array], x: Array) -> Array:
     """`function(x)`, taken to be 0, and flat, at 0."""
-    return jnp.where(x == 0, 0, function(jnp.where(x == 0, 1, x)))
+    return jnp.where(x == 0, 0.0, function(jnp.where(x == 0, 1.0, x)))
 
 
 def may_be_infinite(p: Any) -> bool:
@@ -64,4 +66,4 @@ def for_any_exponent(
     if not or_infinite:
         return finite(p)
     infinite = p == math.inf
-    return jnp.where(infinite, at_infinity(), finite(jnp.where(infinite, 1, p)))
+    return jnp.where(infinite, at_infinity(), finite(jnp.where(infinite, 1.0, p)))

@@ -118,7 +118,7 @@ def _forward(method: Method, x: Array, mask: Array | None, _: None) -> tuple[Arr
 
 
 def _backward(
-    method: Method, g: Array, x: Array, mask: Array | None, _: None, kept: Parts
+    method: Method, g: Array, x: Array, mask: Array | None, p: None, kept: Parts
 ) -> Array:
     y, anchor, offset = kept
     count = counts(method.plan, mask, x.dtype)

@@ -16,7 +16,15 @@ from jaxops._summary.marks import Entry, Exit, Path, Reading, mark_op, mark_p
 from jaxops._summary.network import Network
 from jaxops._summary.reach import Reaches
 
-CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
+CALLS: tuple[str, ...] = (
+    "jit",
+    "closed_call",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "checkpoint",
+    "remat2",
+)
+CALLS += ("call_hi_primitive",)  # as those are under JAX's coming defaults
 # Primitives whose results XLA stores. The last is a jaxops fence.
 STORED = ("conv_general_dilated", "dot_general", "reduce_window_sum", "while")
 # Primitives that read a stored result into a further step.
@@ -67,9 +75,17 @@ def trace(network: Network) -> tuple[Call, tuple[int, ...]]:
     return root, reader.image
 
 
-def _inner_programs(equation: Any) -> list[Any]:
-    values = [v for p in equation.params.values() for v in (p if type(p) in (tuple, list) else [p])]
-    return [getattr(value, "jaxpr", value) for value in values if hasattr(value, "eqns")]
+def _inner_programs(holder: Any) -> list[Any]:
+    """The jaxprs in the parameters of an equation, or of the high-level primitive that it calls."""
+    found = []
+    for parameter in holder.params.values():
+        for value in parameter if type(parameter) in (tuple, list) else [parameter]:
+            value = getattr(value, "jaxpr", value)
+            if hasattr(value, "eqns"):
+                found.append(getattr(value, "jaxpr", value))
+            elif isinstance(getattr(value, "params", None), dict):
+                found += _inner_programs(value)
+    return found
 
 
 def _variables(atoms: Sequence[Any]) -> list[Any]:
@@ -135,7 +151,7 @@ class _Reader:
     def _results(self, equation: Any, operands: list[Reaches]) -> list[Reaches]:
         name, inner = equation.primitive.name, _inner_programs(equation)
         self._count_stored(equation)
-        if name in CALLS and len(inner[0].invars) == len(operands):
+        if name in CALLS and inner and len(inner[0].invars) == len(operands):
             results = self.read(inner[0], operands)
             pairs = zip(equation.outvars, inner[0].outvars, strict=True)
             self.counted.update(v for v, own in pairs if set(_variables([own])) & self.counted)
@@ -203,7 +219,7 @@ def _stored_bytes(equation: Any) -> Iterator[int]:
 
 def _flattened(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
-        is_call = equation.primitive.name in CALLS
+        is_call = equation.primitive.name in (*CALLS, "cond")  # a fence takes its first branch
         yield from _flattened(_inner_programs(equation)[0]) if is_call else [equation]
 
 

@@ -1,9 +1,10 @@
-"""Pretrained models from Hugging Face. Run with `make test-models`."""
+"""Pretrained models from Hugging Face."""
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+import jaxops.nnx
 from examples import resnet18, sentence_embeddings
 
 
@@ -40,3 +41,18 @@ def test_padding_does_not_change_an_embedding():
     batch = embed(sentences)
     np.testing.assert_allclose(batch, [embed([sentence])[0] for sentence in sentences], atol=1e-5)
     assert (batch @ embed([sentence_embeddings.QUERY])[0]).argmax() == 1
+
+
+def test_the_summary_of_resnet18():
+    weights = resnet18.download_weights()
+    summary = jaxops.nnx.summary(resnet18.load_model(weights), (None, 224, 224, 3))
+    learned = [array for name, array in weights.items() if name.endswith(("weight", "bias"))]
+    assert summary.parameters == sum(array.size for array in learned) == 11_689_512
+    # Along the longest path, each window widens the field by its size less one, in steps.
+    windows = [(7, 2), (3, 2), *[(3, 1)] * 4, *[(3, 2), (3, 1), (3, 1), (3, 1)] * 3]
+    size = step = 1
+    for window, stride in windows:
+        size, step = size + (window - 1) * step, step * stride
+    field = next(row for row in summary.layers if row.path == "layer4.1.bn2").receptive_field
+    assert (field.size, field.step) == ((size, size), (step, step)) == ((435, 435), (32, 32))
+    assert max(map(len, str(summary).splitlines())) <= 80

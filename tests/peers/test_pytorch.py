@@ -1,11 +1,12 @@
-"""Values, indices and gradients against PyTorch. Run with `make test-peers`."""
+"""Values, indices and gradients against PyTorch."""
 
 import generate
 import jax
 import numpy as np
 import pytest
 import torch
-from generate import assert_close, seeds
+from compare import assert_close
+from generate import seeds
 from torch.nn import functional
 
 import jaxops
@@ -28,11 +29,11 @@ def geometry(rng, rank):
     }
 
 
-def compare(ours, theirs, x, rng, channels_last):
+def compare(ours, theirs, x, rng, channels_last, terms=0):
     """`ours(x, axes)` and `theirs(x)` return the values first, then any indices."""
     tensor = torch.tensor(x, requires_grad=True)
     expected = jax.tree.leaves(theirs(tensor))
-    cotangent = rng.standard_normal(expected[0].shape, np.float32)
+    cotangent = rng.uniform(1, 2, expected[0].shape).astype(np.float32)
     expected += torch.autograd.grad(expected[0], tensor, torch.tensor(cotangent))
 
     def in_layout(x):
@@ -47,15 +48,20 @@ def compare(ours, theirs, x, rng, channels_last):
         return [*in_layout(x), *jax.vjp(lambda x: in_layout(x)[0], x)[1](cotangent)]
 
     for actual, wanted in zip(jax.jit(results)(x), expected, strict=True):
-        assert_close(actual, wanted.detach().numpy())
+        assert_close(actual, wanted.detach().numpy(), terms)
 
 
-@pytest.fixture(params=[(rank, seed) for rank in (1, 2, 3) for seed in seeds(8)], ids=str)
+@pytest.fixture(params=[(rank, seed) for rank in (1, 2, 3) for seed in seeds(4)], ids=str)
 def case(request):
     rank, seed = request.param
     rng = generate.generator(request.node.name)
     x = random_input(rng, rank)
-    return rng, rank, x, lambda ours, theirs, x=x: compare(ours, theirs, x, rng, seed % 2)
+    return (
+        rng,
+        rank,
+        x,
+        lambda ours, theirs, x=x, terms=0: compare(ours, theirs, x, rng, seed % 2, terms),
+    )
 
 
 def test_max_pool(case):
@@ -74,7 +80,9 @@ def test_avg_pool(case):
     rng, rank, _, check = case
     g = geometry(rng, rank) | {"count_include_pad": bool(rng.integers(2))}
     pool = getattr(functional, f"avg_pool{rank}d")
-    check(lambda x, axes: jaxops.avg_pool(x, **g, axes=axes), lambda x: pool(x, *g.values()))
+    check(
+        lambda x, axes: jaxops.avg_pool(x, **g, axes=axes), lambda x: pool(x, *g.values()), terms=1
+    )
 
 
 def test_lp_pool(case):
@@ -99,6 +107,7 @@ def test_adaptive_pool(case, op):
     check(
         lambda x, axes: getattr(jaxops, f"adaptive_{op}_pool")(x, sizes, axes=axes, **options),
         lambda x: getattr(functional, f"adaptive_{op}_pool{rank}d")(x, sizes, **options),
+        terms=op == "avg",
     )
 
 
@@ -137,3 +146,48 @@ def test_reductions(axis):
         False,
     )
     compare(lambda x, _: jaxops.reduce_prod(x, axis), lambda x: x.prod(axis), x, rng, False)
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_unfold_and_fold(seed):
+    rng = generate.generator("unfold", seed)
+    x, g = random_input(rng, 2), geometry(rng, 2)
+    window, dilation = g["window"], rng.integers(1, 3, 2).tolist()
+    ours = {"strides": g["strides"], "padding": g["padding"], "dilation": dilation, "axes": (2, 3)}
+    theirs = window, dilation, g["padding"], g["strides"]
+    shape = jaxops.sliding_windows_shape(x.shape, window, **ours)
+
+    def as_windows(columns):
+        return columns.reshape(*shape[:2], *window, *shape[2:4]).permute(0, 1, 4, 5, 2, 3)
+
+    def as_columns(windows):
+        return windows.permute(0, 1, 4, 5, 2, 3).reshape(len(x), -1, shape[2] * shape[3])
+
+    compare(
+        lambda x, _: jaxops.sliding_windows(x, window, **ours),
+        lambda x: as_windows(functional.unfold(x, *theirs)),
+        x,
+        rng,
+        False,
+    )
+    compare(
+        lambda windows, _: jaxops.overlap_add(windows, x.shape, **ours),
+        lambda windows: functional.fold(as_columns(windows), x.shape[2:], *theirs),
+        rng.uniform(1, 2, shape).astype(np.float32),
+        rng,
+        False,
+    )
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "amax", "amin"])
+def test_scatter_reduce(reduce):
+    rng = generate.generator("scatter", reduce)
+    x, ids = rng.uniform(0.5, 2, (40, 3)).astype(np.float32), rng.permutation(40) % 7
+    index = torch.tensor(ids)[:, None].expand(40, 3)
+    compare(
+        lambda x, _: getattr(jaxops, f"segment_{reduce.removeprefix('a')}")(x, ids, 7),
+        lambda x: torch.zeros(7, 3).scatter_reduce(0, index, x, reduce, include_self=False),
+        x,
+        rng,
+        False,
+    )

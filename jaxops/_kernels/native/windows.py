@@ -17,6 +17,8 @@ from jaxops._plan.windows import Window
 # A reduce_window reads every tap for every output. With a costly reducer and more taps than
 # this for each element, stages are less work.
 MAX_CUSTOM_READS = 32
+# The TPU compiler unrolls a window. Past this many reads it takes many minutes, and stages seconds.
+MAX_TPU_READS = 256
 
 
 class XlaWindows(Windows):
@@ -34,8 +36,10 @@ class XlaWindows(Windows):
         """Whether `reduce_window` suits this monoid and plan."""
         if any(w.length == 0 for w in self.plan.windows):
             return False
-        reads = math.prod(w.size / w.stride for w in self._windows())
-        return isinstance(monoid, Op) or reads <= MAX_CUSTOM_READS
+        return isinstance(monoid, Op) or self._reads() <= MAX_CUSTOM_READS
+
+    def _reads(self) -> float:
+        return math.prod(w.size / w.stride for w in self._windows())
 
     def _reduce_window(
         self, monoid: Monoid, parts: Parts, strides: Any, padding: Any, spacing: Any
@@ -84,6 +88,9 @@ class XlaWindows(Windows):
 
 
 class NativeWindows(XlaWindows):
+    def takes(self, monoid: Monoid) -> bool:
+        return super().takes(monoid) and self._reads() <= MAX_TPU_READS
+
     def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         # XLA drops the record, and the slices that make it, unless something reads it.
         return self.extremes(op, x, mask), super().contest(op, x, mask)[1]
@@ -94,7 +101,8 @@ class NativeWindows(XlaWindows):
         # of padding alone.
         if (
             x is None
-            or any(w.dilation > 1 or not w.length for w in windows)
+            or not self.takes(op)
+            or any(w.dilation > 1 for w in windows)
             or any(min(p) < 0 or max(p) >= w.size for w, p in zip(windows, padding, strict=True))
         ):
             return super().route(op, winners, g, x)
@@ -110,7 +118,8 @@ def _select_and_scatter(op: Op, geometry: dict[str, Any], x: Array, g: Array) ->
     @jax.custom_batching.custom_vmap
     def scatter(x: Array, g: Array) -> Array:
         zero = lax.full_like(g, 0, shape=())
-        select = jax.make_jaxpr(lambda held, new: ~op.beats(new, held))(zero, zero)
+        holds = lax.ge if op is Op.MAX else lax.le
+        select = jax.make_jaxpr(lambda held, new: holds(held, new) | (held != held))(zero, zero)
         add = jax.make_jaxpr(lax.add)(zero, zero)
         reducers = {"select_jaxpr": select.jaxpr, "scatter_jaxpr": add.jaxpr}
         return lax.select_and_scatter_p.bind(

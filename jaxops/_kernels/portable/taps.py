@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.algebra import Parts
+from jaxops._kernels.algebra import Parts, select
 from jaxops._kernels.indexing import along, as_index, pad_axis, positions, take
 from jaxops._kernels.portable.schedule import Slide, Stage
 from jaxops._plan.sizes import known
@@ -65,7 +65,7 @@ def read(
     def filled(value: Array, fill: Any) -> Array:
         if inside:
             keep = functools.reduce(lax.bitwise_and, inside)
-            value = jnp.where(keep, value, np.array(fill, value.dtype))
+            value = select(keep, value, np.array(fill, value.dtype))
         for border in borders:
             value = pad_axis(value, fill, *border)
         return value

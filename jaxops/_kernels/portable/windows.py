@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.algebra import Monoid, Op, Parts, ignores_repeats, widened
+from jaxops._kernels.algebra import Monoid, Op, Parts, blanked, ignores_repeats, select, widened
 from jaxops._kernels.indexing import along, flat_positions, full_along, positions
 from jaxops._kernels.portable.base import Method, Term, Winners
 from jaxops._kernels.portable.schedule import Slide, Stage, one_stage, schedule, stage_shape
@@ -94,7 +94,7 @@ class Windows(Method):
             # XLA fuses a shift only if it has one reader, which is what the mirror is for.
             players.append((_mirror(widened(read(taps, (x,), blank)[0])), np.int32(number)))
         best, winner = _knockout(Op.MIN if op is Op.MAX else Op.MAX, players)
-        winner = jnp.broadcast_to(jnp.maximum(winner, first), best.shape)
+        winner = jnp.broadcast_to(jnp.where(winner < first, first, winner), best.shape)
         return _mirror(best).astype(x.dtype), winner.astype(np.uint8)
 
     def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
@@ -140,7 +140,8 @@ class Windows(Method):
 
     def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         def if_won(number: Any, g: Array, winner: Array) -> Parts:
-            return (jnp.where(winner.astype(np.int32) == number, widened(g), 0),)
+            won = lax.eq(*(lax.convert_element_type(n, np.int32) for n in (winner, number)))
+            return blanked(Op.SUM, (widened(g),), won)
 
         for number, (stage, winner) in enumerate(reversed(self._played(winners))):
             (g,) = self.spread_stage(
@@ -151,7 +152,7 @@ class Windows(Method):
 
 def _mirror(x: Array) -> Array:
     """Reverse the order of the values, exactly."""
-    return -x if jnp.issubdtype(x.dtype, jnp.floating) else ~x
+    return lax.neg(x) if jnp.issubdtype(x.dtype, jnp.floating) else lax.bitwise_not(x)
 
 
 def _knockout(op: Op, players: Sequence[tuple[Array, Any]]) -> tuple[Array, Any]:
@@ -160,7 +161,7 @@ def _knockout(op: Op, players: Sequence[tuple[Array, Any]]) -> tuple[Array, Any]
     half = 1 << (len(players) - 1).bit_length() - 1
     (held, number), (new, new_number) = _knockout(op, players[:half]), _knockout(op, players[half:])
     wins = op.beats(new, held)
-    return jnp.where(wins, new, held), jnp.where(wins, new_number, number)
+    return select(wins, new, held), select(wins, new_number, number)
 
 
 def _first_inside(stage: Stage, rank: int) -> Array:

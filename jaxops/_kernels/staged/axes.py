@@ -52,7 +52,7 @@ class StagedAxes(Axes):
             return self._in_slabs(monoid, lambda *parts: parts, *parts)
         if not isinstance(monoid, Op):
             return self.xla_reduce(monoid, term, *arrays)
-        parts = (full_along(part, arrays[0].shape, self.plan.axes) for part in term(*arrays))
+        parts = tuple(full_along(part, arrays[0].shape, self.plan.axes) for part in term(*arrays))
         return tuple(keeping_nan(self._by_library, monoid, part) for part in parts)
 
 

@@ -83,7 +83,7 @@ def _repeated(store: Callable[[Array], Array], stage: Stage, outputs: Parts, ter
     lengths = {slide.axis: slide.length for slide in stage}
     return tuple(
         store(jnp.broadcast_to(part, resized(part.shape, strides))).reshape(
-            resized([n for axis, n in enumerate(part.shape) if axis not in strides], lengths)
+            resized(tuple(n for a, n in enumerate(part.shape) if a not in strides), lengths)
         )
         for part in parts
     )
@@ -100,7 +100,7 @@ def _weaves(stage: Stage) -> bool:
 
 
 def _with_idle_windows(
-    store: Callable[[Array], Array], stage: Stage, outputs: Parts, fills: Parts
+    store: Callable[[Array], Array], stage: Stage, outputs: Parts, fills: Any
 ) -> tuple[Stage, Parts]:
     """Windows that send nothing, added at the ends so that no shift leaves the outputs."""
     margins = {}

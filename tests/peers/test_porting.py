@@ -1,0 +1,111 @@
+"""Runs the porting page: both sides of each row of code, its examples, and the differences."""
+
+import pathlib
+import re
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+import xarray as xr
+from catalogue import sample
+from compare import assert_close
+from flax import nnx
+from scipy import ndimage
+from torch.nn import functional
+
+import jaxops
+import jaxops.nnx
+from benchmarks.peers import onnx_session
+
+pytestmark = pytest.mark.filterwarnings("ignore")  # the frameworks' own deprecations
+
+PAGE = (pathlib.Path(__file__).parents[2] / "docs/porting.md").read_text()
+TABLES = re.findall(r"\| ([^|\n]+) \| jaxops \|\n\|---\|---\|\n((?:\| `.*\n)+)", PAGE)
+ROWS = [(name, *row) for name, rows in TABLES for row in re.findall(r"`(.*)` \| `(.*)`", rows)]
+FIRST, LAST = sample(shape=(2, 3, 8, 8)), sample(shape=(2, 8, 8, 3))
+
+
+def node(op, x=FIRST, **attributes):
+    return onnx_session(op, {"x": x}, **attributes).run(None, {"x": x})[0]
+
+
+def pytorch():
+    values, indices = functional.max_pool2d(torch.tensor(FIRST), 2, return_indices=True)
+    arrays = {"x": FIRST, "values": values.numpy(), "indices": indices.numpy()}
+    arrays["columns"] = sample(shape=(2, 27, 36))
+    arrays["binomial"] = np.tile(np.float32(np.outer([1, 2, 1], [1, 2, 1]) / 16), (3, 1, 1, 1))
+    return arrays, {"F": functional, "torch": torch} | jax.tree.map(torch.tensor, arrays)
+
+
+def keras():
+    import tensorflow as tf
+
+    arrays = {"x": LAST, "steps": LAST[:, 0], "mask": np.arange(8) < [[3], [8]]}
+    return arrays, {"tf": tf, **vars(tf.keras.layers)} | arrays
+
+
+def statistics():
+    gappy = np.where(np.isin(np.arange(20), [2, 7, 8, 9, 10, 11]), np.nan, sample(shape=(20,)))
+    arrays = {"gappy": gappy, "seen": ~np.isnan(gappy), "image": FIRST[0, 0]}
+    return arrays, {"Series": pd.Series, "DataArray": xr.DataArray, "ndimage": ndimage} | arrays
+
+
+FRAMEWORKS = {
+    "PyTorch": pytorch,
+    "Keras and TensorFlow": keras,
+    "ONNX": lambda: ({"x": FIRST}, {"node": node}),
+    "Equinox": lambda: ({"x": FIRST}, {"eqx": eqx, "x": FIRST}),
+    "pandas, xarray and SciPy": statistics,
+}
+
+
+def test_every_row_of_code_is_found():
+    assert len(ROWS) == len(re.findall(r"^\| `.*` \| `.*` \|$", PAGE, re.MULTILINE)) > 30
+
+
+@pytest.mark.parametrize(("framework", "theirs", "ours"), ROWS, ids=[row[1] for row in ROWS])
+def test_a_row(framework, theirs, ours):
+    (arrays, their_names), shared = FRAMEWORKS[framework](), {"hw": (-2, -1), "nan": np.nan}
+    actual = eval(ours, vars(jaxops) | {"jnp": jnp} | arrays | shared)
+    jax.tree.map(assert_close, actual, eval(theirs, their_names | shared))
+
+
+@pytest.mark.parametrize("code", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), ids=len)
+def test_an_example(code):
+    import jax2onnx
+
+    names = {"jax2onnx": jax2onnx, "onnxruntime": onnxruntime, "nnx": nnx, "eqx": eqx, "x": LAST}
+    exec(code, names | {"jax": jax, "jnp": jnp, "np": np, "jaxops": jaxops, "layers": jaxops.nnx})
+
+
+def test_where_pytorch_differs():
+    x = np.float32([[[1, 2, 3, 4, 5]]])
+    assert_close(functional.lp_pool1d(torch.tensor(x), 2, 2, ceil_mode=True)[0, 0, -1], 50**0.5)
+    assert jaxops.lp_pool(x, 2, ceil_mode=True, axes=-1)[0, 0, -1] == 5
+    assert functional.pad(torch.tensor(x), (-3, 3), "reflect").tolist() == [[[4, 5, 4, 3, 2]]]
+    assert jaxops.pad(x, (-3, 3), mode="reflect", axes=-1).tolist() == [[[4, 5, 4, 5, 4]]]
+
+
+def test_a_window_of_padding_alone():
+    """Its two taps fall on either side of the one element."""
+    x, geometry = np.ones((1, 1, 1), np.float32), {"padding": 1, "dilation": 2}
+    assert functional.max_pool1d(torch.tensor(x), 2, **geometry, return_indices=True)[0] == -np.inf
+    assert jaxops.max_pool(x, 2, **geometry) == -np.inf
+    attributes = {"kernel_shape": [2], "pads": [1, 1], "dilations": [2]}
+    assert node("MaxPool", x, **attributes) == np.finfo(np.float32).min
+    assert node("AveragePool", x, **attributes) == jaxops.avg_pool(x, 2, **geometry) == 0
+
+
+def test_onnx_indices_are_flat_over_all_axes():
+    from onnx import helper
+    from onnx.reference import ReferenceEvaluator
+
+    pool = helper.make_node("MaxPool", ["x"], ["y", "i"], kernel_shape=[2, 2], strides=[2, 2])
+    _, theirs = ReferenceEvaluator(pool).run(None, {"x": FIRST})
+    _, ours = jaxops.max_pool(FIRST, 2, axes=(-2, -1), return_indices=True)
+    np.testing.assert_array_equal(ours + 64 * np.arange(6).reshape(2, 3, 1, 1), theirs)

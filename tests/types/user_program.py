@@ -1,0 +1,36 @@
+"""What a type checker makes of a user's program. `make lint` checks it, and nothing runs it.
+
+An ignore that is not needed is an error, so each of those marks a mistake that is caught.
+"""
+
+from typing import assert_type
+
+from flax import nnx
+from jax import Array
+
+import jaxops
+import jaxops.linen
+import jaxops.nnx
+
+
+def functions(x: Array, ids: Array, indexed: bool) -> None:
+    assert_type(jaxops.max_pool(x, 3, strides=(2, 2), padding="same"), Array)
+    assert_type(jaxops.max_pool(x, [2, 2], return_indices=True), tuple[Array, Array])
+    assert_type(jaxops.reduce_min(x, return_indices=indexed), Array | tuple[Array, Array])
+    assert_type(jaxops.adaptive_max_pool(x, (None, 2)), Array)
+    assert_type(jaxops.segment_max(x, ids, 4, return_indices=True), tuple[Array, Array])
+    assert_type(jaxops.pad(x, [(1, 2)], mode="reflect"), Array)
+    assert_type(jaxops.pool_shape((None, 8, 3), 2), tuple[int | None, ...])
+    jaxops.pad(x, 1, mode="replicate")  # type: ignore[arg-type]
+    jaxops.avg_pool(x, 2, padding="full")  # type: ignore[arg-type]
+    jaxops.avg_pool(x, 2, stride=2)  # type: ignore[call-arg]
+
+
+def layers(x: Array) -> None:
+    assert_type(jaxops.nnx.MaxPool(2, strides=1)(x), Array)
+    assert_type(jaxops.nnx.MaxPool(2, return_indices=True)(x), tuple[Array, Array])
+    assert_type(jaxops.linen.AvgPool(2, name="pool")(x), Array)
+    assert_type(jaxops.linen.ReduceMax(1, return_indices=True)(x), tuple[Array, Array])
+    assert_type(jaxops.nnx.GeMPool().p, nnx.Param[Array])
+    assert_type(jaxops.nnx.summary(jaxops.nnx.Pad(1), (None, 4, 3)).training_bytes, int)
+    jaxops.nnx.AvgPool(3, 2)  # type: ignore[call-arg]
