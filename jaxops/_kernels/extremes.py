@@ -53,7 +53,7 @@ def _follow(method: Method, dx: Array, winners: Winners, x: Array | None, *, op:
 
 
 def _route(method: Method, g: Array, winners: Winners, x: Array | None, *, op: Op) -> Array:
-    return method.settle(method.route(op, winners, g, x).astype(g.dtype))
+    return method.at_full_shape(method.route(op, winners, g, x).astype(g.dtype))
 
 
 extremes = Routine("extreme", _values)

@@ -126,7 +126,9 @@ def _follow(method: Windows, dx: Array, lower: Array, upper: Array) -> Array:
 
 
 def _route(method: Windows, g: Array, lower: Array, upper: Array) -> Array:
-    return method.settle(methods.selection(method).route((g, lower, upper), _share).astype(g.dtype))
+    return method.at_full_shape(
+        methods.selection(method).route((g, lower, upper), _share).astype(g.dtype)
+    )
 
 
 def _results(plan: WindowPlan, x: Array, *_: Any) -> Any:

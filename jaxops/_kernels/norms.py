@@ -129,7 +129,7 @@ def _two_norm_backward(method: Method, g: Array, x: Array, _: None, __: None, ke
     )
     # Only a small element can be in a small window, and only a large one needs scaling down.
     dx = jnp.where(jnp.abs(x) < 2, x * lift * small + x * (large / lift), (x / lift) * large)
-    return method.settle(dx.astype(g.dtype))
+    return method.at_full_shape(dx.astype(g.dtype))
 
 
 def _power_sums(method: Method, x: Array, p: Array) -> tuple[Array, Array, Array]:
@@ -153,7 +153,7 @@ def _norm_backward(method: Method, g: Array, x: Array, _: None, p: Array, kept: 
     weight = method.store(powers.times_exp(widened(g), logarithm * (1 / p - 1)))
     slopes = Slopes(p)
     scale, weight = method.spread(slopes, (jnp.where(scale == 0, math.inf, scale), weight))
-    return method.settle((weight * slopes.slope(widened(x), scale)).astype(g.dtype))
+    return method.at_full_shape((weight * slopes.slope(widened(x), scale)).astype(g.dtype))
 
 
 def _norm_by_exponent(method: Method, x: Array, _: None, p: Array, kept: Parts) -> Array:

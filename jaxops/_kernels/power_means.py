@@ -73,7 +73,7 @@ def _backward(method: Method, g: Array, x: Array, mask: Any, p: Array, kept: Par
     y = powers.times_exp(scale, logarithm / p)
     at_zero = jnp.where(p == 2, powers.ratio(x, y), (p == 1).astype(x.dtype))
     share = g / _count(method, x, mask)
-    return method.settle(Op.SUM.masked(share * jnp.where(x == 0, at_zero, slope), mask))
+    return method.at_full_shape(Op.SUM.masked(share * jnp.where(x == 0, at_zero, slope), mask))
 
 
 def _by_exponent(method: Method, x: Array, mask: Array | None, p: Array, kept: Parts) -> Array:

@@ -102,7 +102,7 @@ def _backward(
         jnp.where(flags > 0, *pair) for pair in zip(if_special, if_regular, strict=True)
     )
     dx = scaled.join(mantissa / own_mantissa, exponent - own_exponent)
-    return method.settle(Op.SUM.masked(dx, mask).astype(g.dtype))
+    return method.at_full_shape(Op.SUM.masked(dx, mask).astype(g.dtype))
 
 
 def _tangent(

@@ -142,7 +142,9 @@ def lowered(platform: str | None, *leaves: Array, call: Call) -> list[Array]:
         dtype = jax.tree.leaves(arrays)[0].dtype
         name = methods.choose(call.routine.family, plan, dtype, platform)
         method = methods.build(name, plan, platform)
-        return jax.tree.leaves(call.routine.body(method, *arrays, **dict(call.options)))
+        return jax.tree.leaves(
+            method.run(functools.partial(call.routine.body, **dict(call.options)), *arrays)
+        )
 
     return call.run(one_example, leaves)
 

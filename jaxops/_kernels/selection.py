@@ -14,7 +14,7 @@ from jaxops._kernels.indexing import full_along
 from jaxops._kernels.portable.schedule import one_stage, trimmed
 from jaxops._kernels.portable.taps import spanned
 from jaxops._kernels.portable.windows import Windows
-from jaxops._plan.sizes import ceil_div, known, resized
+from jaxops._plan.sizes import ceil_div, resized
 
 # How many taps one turn of a loop reads.
 TAPS_PER_TURN = 16
@@ -29,9 +29,7 @@ class Selection:
 
     def is_ragged(self, mask: Array | None) -> bool:
         """Whether some tap may take no part."""
-        windows = self.plan.windows
-        padded = any(not known(w.length) or w.lo > 0 or w.span > w.lo + w.length for w in windows)
-        return padded or mask is not None
+        return mask is not None or not self.plan.stays_inside
 
     def prepared(self, x: Array, fill: Any) -> Array:
         """`x` as `sweep` takes it."""

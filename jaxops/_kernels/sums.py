@@ -45,9 +45,8 @@ def average(
 
 def _divides_exactly(plan: Plan, dtype: np.dtype) -> bool:
     """Whether the sum may be rounded before it is divided, so that TPU need not store it wide."""
-    if not isinstance(plan, WindowPlan) or dtype != jnp.bfloat16 or plan.taps.bit_count() != 1:
-        return False
-    return all(known(w.length) and w.lo == 0 and w.span <= w.length for w in plan.windows)
+    is_plain = isinstance(plan, WindowPlan) and plan.stays_inside and plan.taps.bit_count() == 1
+    return is_plain and dtype == jnp.bfloat16
 
 
 @kernel
@@ -85,7 +84,7 @@ def _shares(method: Method, g: Array, mask: Array | None, divisor: Array | None)
     if isinstance(method.plan, WindowPlan) and not method.plan.overlaps:
         share = share.astype(g.dtype)  # nothing is added, so nothing is lost
     (dx,) = method.spread(Op.SUM, (share,))
-    return method.settle(Op.SUM.masked(dx, mask).astype(g.dtype))
+    return method.at_full_shape(Op.SUM.masked(dx, mask).astype(g.dtype))
 
 
 # (plan, x, mask, divisor) -> each group's sum over its divisor, and the transpose of that.

@@ -47,13 +47,16 @@ def _total(terms: Sequence[Array]) -> Array:
 class Moments:
     """(count, anchor, offset, variance)."""
 
+    def __init__(self, has_gaps: bool) -> None:
+        self.has_gaps = has_gaps
+
     def blank(self, parts: Parts) -> tuple[Any, ...]:
         return Op.SUM.blank(parts)
 
     def merge(self, groups: Sequence[Parts]) -> Parts:
         sizes, anchors, offsets, variances = zip(*groups, strict=True)
-        count, anchor = _total(sizes), anchors[-1]
-        for size, candidate in zip(sizes[-2::-1], anchors[-2::-1], strict=True):
+        count, anchor = _total(sizes), anchors[0]
+        for size, candidate in zip(sizes[1:], anchors[1:], strict=True) if self.has_gaps else ():
             anchor = jnp.where(size > 0, candidate, anchor)
         unit = 1 / jnp.maximum(count, 1)
         weights = [size * unit for size in sizes]
@@ -111,7 +114,7 @@ def _forward(method: Method, x: Array, mask: Array | None, _: None) -> tuple[Arr
     if isinstance(method, Partition):
         moments = _in_three_passes(method, x, mask)
     else:
-        moments = method.fold(Moments(), _alone, x, mask)
+        moments = method.fold(Moments(method.has_gaps(mask)), _alone, x, mask)
     anchor, offset, y = (jnp.broadcast_to(m, method.plan.pooled_shape) for m in moments[1:])
     y = y + 0 * anchor  # for a NaN or an infinity that is alone
     return y, tuple(map(method.store, (y, anchor, offset)))
@@ -126,7 +129,7 @@ def _backward(
     pulls = blanked(Pulls(), (y, anchor, weight, weight * offset), count > 1)
     _, anchor, weight, moment = method.spread(Pulls(), tuple(map(method.store, pulls)))
     dx = jnp.where(jnp.isfinite(x) | (anchor != 0), weight * (x - anchor), 0) - moment
-    return method.settle(Op.SUM.masked(dx, mask))
+    return method.at_full_shape(Op.SUM.masked(dx, mask))
 
 
 def _state(plan: Plan, x: Array) -> tuple[Spec, ...]:

@@ -60,6 +60,11 @@ class WindowPlan(NamedTuple):
         return any(window.stride < window.extent for window in self.windows)
 
     @property
+    def stays_inside(self) -> bool:
+        """Whether every tap is known to fall on the input."""
+        return all(known(w.length) and w.lo == 0 and w.span <= w.length for w in self.windows)
+
+    @property
     def taps(self) -> int:
         return math.prod(window.size for window in self.windows)
 

@@ -21,6 +21,14 @@ class Method:
     def __init__(self, plan: Any, store: Storage) -> None:
         self.plan, self.store = plan, store
 
+    def run(self, body: Callable[..., Any], *arrays: Any) -> Any:
+        """Carry out a routine. A method may keep it apart from the program around it."""
+        return body(self, *arrays)
+
+    def has_gaps(self, mask: Array | None) -> bool:
+        """Whether `fold` may merge a group that has no element."""
+        return True
+
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         """Merge each group's elements. The elementwise `term(*arrays)` gives their parts.
 
@@ -36,8 +44,8 @@ class Method:
         """`fold`, for one part."""
         return self.fold(op, lambda *here: (term(*here),), *arrays)[0]
 
-    def settle(self, gradient: Array) -> Array:
-        """The result of a backward pass on its way out, at the plan's shape."""
+    def at_full_shape(self, gradient: Array) -> Array:
+        """The result of a backward pass, at the plan's shape."""
         return jnp.broadcast_to(gradient, self.plan.shape)
 
     # A max or min needs more than a monoid: its backward pass has to find the winners again.

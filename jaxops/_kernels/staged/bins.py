@@ -1,14 +1,10 @@
 """Adaptive pooling on CPU."""
 
-from jax import Array
-
 from jaxops._kernels.portable.bins import Bins
 from jaxops._kernels.staged.axes import StagedAxes
+from jaxops._kernels.staged.base import StoresItsResult
 
 
-class StagedBins(Bins):
+class StagedBins(StoresItsResult, Bins):
     reduction = StagedAxes
     extremes = Bins._folded_extremes
-
-    def settle(self, gradient: Array) -> Array:
-        return self.store(super().settle(gradient))

@@ -5,14 +5,11 @@ from jax import Array, lax
 from jaxops._kernels.indexing import pad_axis, take
 from jaxops._kernels.portable.borders import Borders
 from jaxops._kernels.portable.schedule import is_innermost
+from jaxops._kernels.staged.base import StoresItsResult
 from jaxops._plan.padding import Border
 
 
-class StagedBorders(Borders):
-    def extend(self, x: Array) -> Array:
-        # Left open, a gather's choice of layout can cost a copy.
-        return self.store(super().extend(x))
-
+class StagedBorders(StoresItsResult, Borders):
     def extend_axis(self, x: Array, border: Border) -> Array:
         # Gathers on several axes fuse into one loop, where concatenations do not.
         if len(self.plan.borders) == 1 and is_innermost(x.shape, border.axis):

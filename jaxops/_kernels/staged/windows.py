@@ -15,6 +15,7 @@ from jaxops._kernels.portable.schedule import Slide, Stage
 from jaxops._kernels.portable.taps import Tap, each_tap, read
 from jaxops._kernels.portable.windows import NO_WINNER, Windows
 from jaxops._kernels.staged import spreading
+from jaxops._kernels.staged.base import StoresItsResult
 from jaxops._kernels.staged.library import keeping_nan
 from jaxops._kernels.staged.margins import with_margins
 from jaxops._plan.sizes import known
@@ -24,7 +25,12 @@ from jaxops._plan.sizes import known
 LIBRARY_STRIDE, LIBRARY_READS = 32, 8
 
 
-class StagedWindows(Windows):
+class StagedWindows(StoresItsResult, Windows):
+    extremes = Windows._folded_extremes
+
+    def has_gaps(self, mask: Array | None) -> bool:
+        return mask is not None or not self.plan.stays_inside
+
     def shifts(self, stage: Stage, slide: Slide) -> bool:
         # Gathers on two axes share index vectors, which XLA then reloads in the inner loop.
         crowded = len(stage) > 1 and slide is stage[-1]
@@ -53,9 +59,8 @@ class StagedWindows(Windows):
 
     def _suits_library(self) -> bool:
         *others, w = self.plan.windows
-        if others or not known(w.length) or any(n != 1 for n in self.plan.shape[w.axis + 1 :]):
-            return False
-        is_plain = w.dilation == 1 and w.lo == 0 and w.span <= w.length
+        is_last = all(size == 1 for size in self.plan.shape[w.axis + 1 :])
+        is_plain = is_last and not others and self.plan.stays_inside and w.dilation == 1
         return is_plain and LIBRARY_STRIDE <= w.stride <= w.size <= LIBRARY_READS * w.stride
 
     def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
@@ -75,13 +80,6 @@ class StagedWindows(Windows):
         self, monoid: Monoid, stage: Stage, parts: Parts, term: Callable[..., Parts]
     ) -> Parts:
         return spreading.spread(self.store, monoid, stage, parts, term)
-
-    def settle(self, gradient: Array) -> Array:
-        # Left open, a gather's choice of layout can cost a copy of the gradient.
-        return self.store(super().settle(gradient))
-
-    def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        return self.store(self._folded_extremes(op, x, mask))
 
     def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         """A CPU loop has one output, so the values and the winners take one each."""

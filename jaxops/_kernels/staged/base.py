@@ -1,0 +1,16 @@
+"""What the CPU's windows, bins and borders share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxops._kernels.portable.base import Method
+
+
+class StoresItsResult(Method):
+    def run(self, body: Callable[..., Any], *arrays: Any) -> Any:
+        # Left open, it is computed again inside each of its readers, in whatever order those read.
+        # Behind a transpose, as in a convolution's gradient, that is ten times slower.
+        (result, *others), structure = jax.tree.flatten(body(self, *arrays))
+        return jax.tree.unflatten(structure, [self.store(result), *others])
