@@ -86,3 +86,10 @@ def test_calls_travel_one_way(folder, forbidden):
     files = list((PACKAGE / folder).rglob("*.py"))
     assert files
     assert [(f.name, n) for f in files for n in imports(f) if n.startswith(forbidden)] == []
+
+
+@pytest.mark.parametrize("module", [jaxops.nnx, jaxops.linen])
+def test_the_type_stubs_have_every_layer(module):
+    stub = ast.parse(pathlib.Path(module.__file__).with_suffix(".pyi").read_text())
+    classes = {node.name for node in stub.body if isinstance(node, ast.ClassDef)}
+    assert set(module.__all__) - classes == {"summary"}

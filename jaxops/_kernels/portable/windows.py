@@ -140,7 +140,7 @@ class Windows(Method):
 
     def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         def if_won(number: Any, g: Array, winner: Array) -> Parts:
-            won = lax.eq(*(lax.convert_element_type(n, np.int32) for n in (winner, number)))
+            won = lax.eq(winner, lax.convert_element_type(number, np.uint8))
             return blanked(Op.SUM, (widened(g),), won)
 
         for number, (stage, winner) in enumerate(reversed(self._played(winners))):
