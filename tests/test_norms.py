@@ -36,6 +36,15 @@ def test_the_two_norm_is_exact_at_every_scale(dtype, exponents):
     np.testing.assert_array_equal(norms, 5 * scales)
 
 
+@pytest.mark.parametrize("spoilt", [math.nan, math.inf])
+@pytest.mark.parametrize("p", [2, 3])
+@pytest.mark.parametrize("strides", [2, 3])
+def test_an_element_past_the_last_window_has_no_gradient(strides, p, spoilt):
+    x = jnp.array([1.0, 1.0, 1.0, spoilt])
+    gradient = jax.grad(lambda x: jaxops.lp_pool(x, 3, strides=strides, p=p).sum())(x)
+    assert_close(gradient, [3 ** (1 / p - 1)] * 3 + [0])
+
+
 def test_a_small_exponent_does_not_overflow():
     result = jaxops.lp_pool(jnp.full(4, 1e-30), 4, p=0.01)
     np.testing.assert_allclose(result, [1e-30 * 4.0**100], rtol=1e-4)

@@ -56,6 +56,38 @@ def test_half_precision_gradients(name, seed):
     check_values_and_gradient(function, x, lambda g: expect(x, cotangent=g), rng)
 
 
+def call_that_leaves_elements_out(name, rng, masked):
+    while True:
+        shape, options = catalogue.random_call(name, rng, large=False)
+        options["mask"] = options["mask"] if masked else None
+        grouping = {key: options[key] for key in options if key not in catalogue.CHOICES}
+        sums = functools.partial(OPS[name].kind.expect, formulas.total, np.ones(shape), **grouping)
+        is_read = sums(cotangent=np.ones_like(sums().values)).gradient > 0
+        if is_read.any() and not is_read.all():
+            return is_read, options
+
+
+@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize(
+    ("name", "masked", "more"),
+    [(name, True, {}) for name in catalogue.taking("mask") if OPS[name].formula in CURVED]
+    + [
+        (name, False, more)
+        for name in NAMES
+        for more in ([{"p": 2}, {"p": 3}] if name == "lp_pool" else [{}])
+        if OPS[name].formula in CURVED and OPS[name].kind in (kinds.Windows, kinds.Segments)
+    ],
+)
+def test_an_element_that_is_left_out_may_hold_anything(name, masked, more, seed):
+    rng = generate.generator("left out", name, seed)
+    is_read, options = call_that_leaves_elements_out(name, rng, masked)
+    function = functools.partial(getattr(jaxops, name), **options | more)
+    expect = functools.partial(catalogue.expect, name, **options | more)
+    x = data(name, rng, is_read.shape, hostile=False)
+    spoilt = np.where(is_read, x, np.resize(np.float32([np.nan, np.inf, -np.inf, 3e38]), x.shape))
+    check_values_and_gradient(function, spoilt, lambda g: expect(x, cotangent=g), rng)
+
+
 def result_dtype(name, x):
     kind, formula = OPS[name][:2]
     if formula in (formulas.total, formulas.product) or kind is kinds.Overlaps:

@@ -21,7 +21,8 @@ from jaxops._kernels.dispatch import kernel
 from jaxops._kernels.extremes import extremes
 from jaxops._kernels.portable.base import Method
 from jaxops._kernels.routines import Spec
-from jaxops._kernels.sums import sums
+from jaxops._kernels.sums import shares, sums
+from jaxops._plan.sizes import resized
 from jaxops._plan.windows import WindowPlan
 
 # These need no powers, and each is compiled apart. All other exponents share one program.
@@ -110,6 +111,17 @@ class Slopes:
         return least, functools.reduce(lax.add, terms)
 
 
+def _if_read(plan: WindowPlan, x: Array) -> Array:
+    """`x`, widened, with 0 for what is in no window. That has no gradient, even if it is NaN."""
+    if plan.reads_everything:
+        return widened(x)
+    one_image = plan._replace(
+        shape=resized((1,) * x.ndim, {w.axis: w.length for w in plan.windows})
+    )
+    windows = shares(one_image, jnp.ones(one_image.pooled_shape, np.float32), None, None)
+    return Op.SUM.masked(widened(x), windows > 0)
+
+
 def _two_norm(method: Method, x: Array, *_: None) -> tuple[Array, Parts]:
     (norm,) = method.fold(TwoNorm(), lambda x: (jnp.abs(widened(x)),), x)
     return norm.astype(x.dtype), (norm,)
@@ -117,7 +129,11 @@ def _two_norm(method: Method, x: Array, *_: None) -> tuple[Array, Parts]:
 
 def _two_norm_backward(method: Method, g: Array, x: Array, _: None, __: None, kept: Parts) -> Array:
     """`x` times the sum of `g / norm`, which is kept in range by summing small and large apart."""
-    (norm,), x = kept, widened(x)
+    (norm,), x = kept, _if_read(method.plan, x)
+    if not method.plan.overlaps:  # so there is no sum
+        share, norm = method.spread(Op.SUM, (widened(g), norm))
+        dx = share * powers.ratio(jnp.where(norm == 0, 0.0, x), norm)
+        return method.at_full_shape(dx.astype(g.dtype))
     lift = np.array(2.0 ** (jnp.finfo(x.dtype).maxexp // 2), x.dtype)
     is_small = norm < 1
     share = widened(g) * powers.off_zero(
@@ -153,7 +169,8 @@ def _norm_backward(method: Method, g: Array, x: Array, _: None, p: Array, kept: 
     weight = method.store(powers.times_exp(widened(g), logarithm * (1 / p - 1)))
     slopes = Slopes(p)
     scale, weight = method.spread(slopes, (jnp.where(scale == 0, math.inf, scale), weight))
-    return method.at_full_shape((weight * slopes.slope(widened(x), scale)).astype(g.dtype))
+    dx = weight * slopes.slope(_if_read(method.plan, x), scale)
+    return method.at_full_shape(dx.astype(g.dtype))
 
 
 def _norm_by_exponent(method: Method, x: Array, _: None, p: Array, kept: Parts) -> Array:

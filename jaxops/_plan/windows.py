@@ -65,6 +65,14 @@ class WindowPlan(NamedTuple):
         return all(known(w.length) and w.lo == 0 and w.span <= w.length for w in self.windows)
 
     @property
+    def reads_everything(self) -> bool:
+        """Whether every element is known to be in some window."""
+        return all(
+            known(w.length) and w.stride <= w.size == w.extent and 0 <= w.lo <= w.span - w.length
+            for w in self.windows
+        )
+
+    @property
     def taps(self) -> int:
         return math.prod(window.size for window in self.windows)
 

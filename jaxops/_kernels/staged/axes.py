@@ -16,11 +16,14 @@ from jaxops._kernels.indexing import along, full_along, positions
 from jaxops._kernels.portable.axes import Axes
 from jaxops._kernels.portable.base import Term
 from jaxops._kernels.portable.schedule import VECTOR_WIDTH
+from jaxops._kernels.scaled import Product
 from jaxops._kernels.staged.library import DROPS_NAN, keeping_nan
 from jaxops._plan.sizes import Shape, ceil_div, known, known_product
 
 # How many slabs one pass merges. Fewer leave more to reduce, and more measure no faster.
 SLABS = 8
+# On the last axis slabs share cache lines, and a product, whose merge has no select, gains by more.
+PRODUCT_SLABS = 32
 
 
 class StagedAxes(Axes):
@@ -58,7 +61,9 @@ class StagedAxes(Axes):
 
 def _merge_slabs(monoid: Monoid, axis: int, term: Term, arrays: Sequence[Any]) -> Parts:
     length, rank = arrays[0].shape[axis], arrays[0].ndim
-    width = ceil_div(length, SLABS)
+    width, is_last = ceil_div(length, SLABS), known_product(arrays[0].shape[axis + 1 :]) == 1
+    if isinstance(monoid, Product) and is_last and width > VECTOR_WIDTH:
+        width = VECTOR_WIDTH * ceil_div(length, PRODUCT_SLABS * VECTOR_WIDTH)
 
     def slab(wanted: int) -> Parts:
         start = min(wanted, length - width)  # the last steps back, to end with the axis
