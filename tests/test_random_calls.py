@@ -11,7 +11,7 @@ import kinds
 import numpy as np
 import pytest
 from catalogue import NAMES, OPS
-from compare import assert_values, check_values_and_gradient, under_each_method
+from compare import assert_close, assert_values, check_values_and_gradient, under_each_method
 from generate import seeds
 
 import jaxops
@@ -54,6 +54,20 @@ def test_half_precision_gradients(name, seed):
     shape, function, expect = random_call(name, rng, large=False)
     x = data(name, rng, shape, generate.pick(rng, ["float16", "bfloat16"]), hostile=False)
     check_values_and_gradient(function, x, lambda g: expect(x, cotangent=g), rng)
+
+
+@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("name", [name for name in NAMES if OPS[name].formula in CURVED])
+def test_tangents(name, seed):
+    """These have a forward mode of their own. Against any cotangent, it must equal the gradient."""
+    rng = generate.generator("tangents", name, seed)
+    shape, function, expect = random_call(name, rng, large=False)
+    x, direction = (data(name, rng, shape, hostile=False) for _ in range(2))
+    cotangent = rng.integers(-4, 5, jax.eval_shape(function, x).shape)
+    expected = expect(x, cotangent=cotangent)
+    wanted, terms = (expected.gradient * direction).sum(), expected.gradient_terms * abs(direction)
+    for _, tangent in under_each_method(lambda *v: jax.jvp(function, v[:1], v[1:]), x, direction):
+        assert_close(np.float32((np.float64(tangent) * cotangent).sum()), wanted, terms.sum())
 
 
 def call_that_leaves_elements_out(name, rng, masked):

@@ -4,6 +4,7 @@ import catalogue
 import generate
 import jax
 import jax.numpy as jnp
+import kinds
 import numpy as np
 import pytest
 from compare import assert_close, check_values_and_gradient, under_each_method
@@ -94,3 +95,20 @@ def test_max_keeps_one_byte_per_output(window, strides):
     y, backward = jax.eval_shape(lambda x: jax.vjp(pool, x), x)
     kept = sum(kept.size * kept.dtype.itemsize for kept in jax.tree.leaves(backward))
     assert kept == y.size + 4 * x.size
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [(name, {}) for name, entry in catalogue.OPS.items() if entry.kind is kinds.Windows]
+    + [("lp_pool", {"p": 3}), ("lp_pool", {"p": 0.5})],
+)
+def test_an_element_spoils_the_tangents_of_its_own_windows_only(name, options, padding):
+    x, direction = catalogue.sample(0, (9,)), catalogue.sample(1, (9,))
+    options = options | {"window": 3, "strides": 1, "padding": padding}
+    clean, unit = np.add([0, 1, 5, 6], padding), np.eye(7 + 2 * padding)
+    rows = [catalogue.expect(name, x, cotangent=unit[i], **options).gradient for i in clean]
+    pool = functools.partial(getattr(jaxops, name), **options)
+    for x[4] in (np.nan, np.inf, 3e38):
+        _, tangent = jax.jvp(pool, (x,), (direction,))
+        assert_close(tangent[clean], rows @ direction, np.abs(rows) @ direction)

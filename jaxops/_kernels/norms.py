@@ -173,6 +173,16 @@ def _norm_backward(method: Method, g: Array, x: Array, _: None, p: Array, kept: 
     return method.at_full_shape(dx.astype(g.dtype))
 
 
+def _norm_tangent(method: Method, dx: Array, x: Array, _: None, p: Array, kept: Parts) -> Array:
+    """The backward pass, transposed, would carry a NaN into the next window through a scale."""
+
+    def term(dx: Array, x: Array) -> Parts:
+        return jnp.abs(widened(x)), jnp.sign(widened(x)) * widened(dx)
+
+    total = method.fold(PowerSum(p - 1), term, dx, x)[1]
+    return powers.times_exp(total, kept[1] * (1 / p - 1)).astype(dx.dtype)
+
+
 def _norm_by_exponent(method: Method, x: Array, _: None, p: Array, kept: Parts) -> Array:
     slope = jax.jvp(lambda p: _power_sums(method, x, p)[0], (p,), (jnp.ones_like(p),))[1]
     return slope.astype(x.dtype)
@@ -190,4 +200,11 @@ def scaled_state(plan: Any, x: Array) -> tuple[Spec, ...]:
 _two_norms = nonlinear(
     "norm", _two_norm, lambda *both: (_per_output(*both),), _two_norm_backward, exact_reads=False
 )
-_norms = nonlinear("power", _norm, scaled_state, _norm_backward, by_exponent=_norm_by_exponent)
+_norms = nonlinear(
+    "power",
+    _norm,
+    scaled_state,
+    _norm_backward,
+    tangent=_norm_tangent,
+    by_exponent=_norm_by_exponent,
+)

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxops._kernels import powers
 from jaxops._kernels.algebra import Op, Parts, blanked, mean_dtype, real_dtype, wide_dtype
-from jaxops._kernels.derivatives import nonlinear
+from jaxops._kernels.derivatives import nonlinear, tangent_from
 from jaxops._kernels.dispatch import kernel
 from jaxops._kernels.portable.axes import Partition
 from jaxops._kernels.portable.base import Method
@@ -132,8 +132,25 @@ def _backward(
     return method.at_full_shape(Op.SUM.masked(dx, mask))
 
 
+def _tangent(
+    method: Method, dx: Array, x: Array, mask: Array | None, p: None, kept: Parts
+) -> Array:
+    if isinstance(method, Partition):
+        return tangent_from(_backward)(method, dx, x, mask, p, kept)
+
+    # That transpose would carry a NaN into the next window, through an anchor that they share.
+    def pull(dx: Array, x: Array, mask: Array | None) -> Parts:
+        zero = lax.full_like(x, 0, shape=(1,) * x.ndim)
+        return blanked(Pulls(), (zero, x, dx, zero), mask)
+
+    (_, anchor, offset), count = kept, counts(method.plan, mask, x.dtype)
+    _, own, weight, moment = method.fold(Pulls(), pull, dx, x, mask)
+    change = moment + weight * ((own - anchor) - offset)
+    return Op.SUM.masked(change * (2 / jnp.maximum(count, 1)), count > 1)
+
+
 def _state(plan: Plan, x: Array) -> tuple[Spec, ...]:
     return (Spec(plan.pooled_shape, x.dtype),) * 3
 
 
-_variances = nonlinear("variance", _forward, _state, _backward)
+_variances = nonlinear("variance", _forward, _state, _backward, tangent=_tangent)
