@@ -108,3 +108,22 @@ def test_an_exponent_for_each_channel(axes):
     assert_close(jaxops.gem_pool(x, p=[2.0], axes=axes), expected(np.full(3, 2.0)))
     slopes = (expected(np.float64(p) + 1e-6) - expected(np.float64(p) - 1e-6)).sum(0) / 2e-6
     assert_close(jax.grad(lambda p: jaxops.gem_pool(x, p=p, axes=axes).sum())(p), slopes)
+
+
+@pytest.mark.parametrize("p", [2, 3])
+def test_the_curvature_of_overlapping_windows_at_any_scale(p):
+    x, expected = np.array([1.0, -0.5, 1.25, 0.75]), np.zeros((4, 4))
+    for window in (slice(0, 3), slice(1, 4)):
+        norm = np.linalg.norm(x[window], p)
+        ratio = x[window] / norm
+        slope = ratio * abs(ratio) ** (p - 2)
+        bend = np.diag(abs(ratio) ** (p - 2)) - np.outer(slope, slope)
+        expected[window, window] += (p - 1) * bend / norm
+
+    def total(x):
+        return jaxops.lp_pool(x, 3, strides=1, p=p).sum()
+
+    for hessian in (jax.hessian(total), jax.jacfwd(jax.jacfwd(total)), jax.jacrev(jax.grad(total))):
+        compiled = jax.jit(hessian)
+        for scale in (1e-15, 1e-3, 0.5, 1, 30, 1e15):
+            assert_close(compiled(np.float32(scale * x)), expected / scale, terms=1 / scale)

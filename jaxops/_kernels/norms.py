@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels import powers
+from jaxops._kernels import methods, powers
 from jaxops._kernels.algebra import Op, Parts, mean_dtype, wide_dtype, widened
 from jaxops._kernels.derivatives import nonlinear
 from jaxops._kernels.dispatch import kernel
@@ -148,6 +148,13 @@ def _two_norm_backward(method: Method, g: Array, x: Array, _: None, __: None, ke
     return method.at_full_shape(dx.astype(g.dtype))
 
 
+def _two_norm_curvature(plan: WindowPlan, g: Array, x: Array, *_: Any) -> Array:
+    """The backward pass without its scaling, whose own derivative would overflow."""
+    (norm,) = _two_norm(methods.build("portable", plan), x)[1]
+    share = widened(g) * powers.off_zero(jnp.reciprocal, norm)
+    return (_if_read(plan, x) * shares.plainly(plan, share, None, None)).astype(g.dtype)
+
+
 def _power_sums(method: Method, x: Array, p: Array) -> tuple[Array, Array, Array]:
     """The norms, their scales, and the logarithms of their totals."""
 
@@ -198,7 +205,12 @@ def scaled_state(plan: Any, x: Array) -> tuple[Spec, ...]:
 
 
 _two_norms = nonlinear(
-    "norm", _two_norm, lambda *both: (_per_output(*both),), _two_norm_backward, exact_reads=False
+    "norm",
+    _two_norm,
+    lambda *both: (_per_output(*both),),
+    _two_norm_backward,
+    curvature=_two_norm_curvature,
+    exact_reads=False,
 )
 _norms = nonlinear(
     "power",

@@ -64,16 +64,17 @@ class Network(Selection):
         return carry
 
     def middles(self, x: Array, mask: Array | None, count: Array) -> tuple[Array, Array]:
-        def each(x: Array) -> list[Array]:
-            return self.sweep(lambda found, _, tap: [*found, tap], [], self.prepared(x, 0))
+        def each(x: Array, fill: Any) -> list[Array]:
+            return self.sweep(lambda found, _, tap: [*found, tap], [], self.prepared(x, fill))
 
-        wires, taps = each(widened(x)), self.plan.taps
+        # Training pads `x` with inf too. On JAX 0.10.2, two pads of a sharded axis get one fill.
+        wires, taps = each(widened(x), math.inf), self.plan.taps
         if not self.is_ragged(mask):
             lower, upper = _ranked(wires, (taps - 1) // 2, taps // 2)
             return lower, upper
         # Missing elements take turns at either end, so the middle stays where it is.
         end = jnp.array(-math.inf, wires[0].dtype)
-        reals = each(jnp.ones((1,) * x.ndim, bool) if mask is None else mask)
+        reals = each(jnp.ones((1,) * x.ndim, bool) if mask is None else mask, False)
         for number, real in enumerate(reals):
             wires[number], end = jnp.where(real, wires[number], end), jnp.where(real, end, -end)
         lower, upper = _ranked(wires, (taps - 1) // 2, min((taps + 1) // 2, taps - 1))

@@ -90,7 +90,7 @@ def _in_three_passes(method: Method, x: Array, mask: Array | None) -> Parts:
     """Where each element has one group, it can look up that group's mean."""
     count = counts(method.plan, mask, x.dtype)
     peak = method.reduce(Op.MAX, Op.MAX.masked, lax.stop_gradient(x), mask)
-    anchor = method.store(jnp.where(count > 0, peak, 0))
+    anchor = method.store(jnp.where(count > 0, peak, 0.0))
     divisor = jnp.maximum(count, 1)
 
     def distance(x: Array, mask: Array | None, anchor: Array, offset: Any = 0) -> Array:
