@@ -5,13 +5,15 @@ BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest -q -n auto
 # The TPU and GPU compilers have an environment of their own, which needs Python 3.12.
 ACCELERATORS = VENV=.venv-accelerators PYTHON=python3.12
+COMPILERS ?= tpu gpu
 # On a GPU, leave memory for other test workers and for PyTorch.
 export XLA_PYTHON_CLIENT_PREALLOCATE = false
 # Without this, libtpu asks a cloud metadata server what machine it is on.
 export TPU_SKIP_MDS_QUERY = 1
 
 .PHONY: demo test test-sweeps test-coming-defaults test-peers test-models test-notebooks
-.PHONY: test-install test-accelerators lint benchmark benchmark-accelerators notebooks docs
+.PHONY: test-install test-gpu-compiler test-tpu-compiler
+.PHONY: lint benchmark benchmark-accelerators notebooks docs
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/train_digits.py
@@ -49,9 +51,9 @@ test-install:
 	ls "$$home"/env/lib/*/site-packages/jaxops/py.typed; \
 	cd "$$home"; env/bin/python -m doctest "$(CURDIR)/README.md"
 
-test-accelerators:
-	$(MAKE) $(ACCELERATORS) .venv-accelerators/has-accelerators
-	JAX_PLATFORMS=cpu .venv-accelerators/bin/pytest -q tests/accelerators
+test-gpu-compiler test-tpu-compiler: test-%-compiler:
+	$(MAKE) $(ACCELERATORS) .venv-accelerators/has-$*-compiler
+	JAX_PLATFORMS=cpu .venv-accelerators/bin/pytest -q tests/accelerators -k $*
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
@@ -62,8 +64,8 @@ benchmark: $(VENV)/has-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 benchmark-accelerators:
-	$(MAKE) $(ACCELERATORS) .venv-accelerators/has-accelerators
-	.venv-accelerators/bin/python -m benchmarks.accelerators $(ARGS)
+	$(MAKE) $(ACCELERATORS) $(COMPILERS:%=.venv-accelerators/has-%-compiler)
+	.venv-accelerators/bin/python -m benchmarks.accelerators --targets $(COMPILERS) $(ARGS)
 
 notebooks: $(VENV)/has-notebooks
 	$(BIN)/jupyter lab notebooks

@@ -50,7 +50,7 @@ def stem_cost(max_pool: Callable[..., Array]) -> Cost:
 
     shapes = (7, 7, 3, 64), (3, 3, 64, 64), (128, 224, 224, 3)
     *kernels, x = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in shapes)
-    return cost(TARGETS[0], jax.value_and_grad(loss), kernels, x)
+    return cost("tpu", jax.value_and_grad(loss), kernels, x)
 
 
 def _cells(ours: Cost, stock: Cost) -> list[str]:
@@ -63,10 +63,10 @@ def _cells(ours: Cost, stock: Cost) -> list[str]:
 
 
 def report(target: str, workloads: Sequence[Workload], *, training: bool) -> Table:
-    title = f"{target}, {'training' if training else 'forward'}: jaxops / stock"
+    title = f"{TARGETS[target]}, {'training' if training else 'forward'}: jaxops / stock"
     result, ratios = table(title, "traffic MB", "ratio", "temporary MB", "compile s"), []
     for w in workloads:
-        if target == TARGETS[0] and w.size > MAX_STOCK_WINDOW * w.stride:
+        if target == "tpu" and w.size > MAX_STOCK_WINDOW * w.stride:
             alone = workload_cost(target, w, "ours", training=training)
             result.add_row(w.name, f"{alone.traffic / MB:.0f} / not compiled")
             continue
@@ -74,7 +74,7 @@ def report(target: str, workloads: Sequence[Workload], *, training: bool) -> Tab
         ratios.append(ours.traffic / stock.traffic)
         result.add_row(w.name, *_cells(ours, stock))
     result.add_row("geometric mean", "", f"{geometric_mean(ratios):.2f}")
-    if training and target == TARGETS[0]:
+    if training and target == "tpu":
         result.add_row(
             "a whole ResNet stem", *_cells(*map(stem_cost, (drop_in.max_pool, nn.max_pool)))
         )

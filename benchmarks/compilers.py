@@ -19,7 +19,7 @@ from jax.sharding import make_single_device_sharding
 
 jax.config.update("jax_platforms", "cpu")
 
-TARGETS = ("TPU v5e", "H100")
+TARGETS = {"tpu": "TPU v5e", "gpu": "H100"}
 
 # An H100 with 80 GB, in the terms of XLA's GpuTargetConfigProto.
 H100 = """
@@ -49,7 +49,7 @@ class Cost(NamedTuple):
 
 @functools.cache
 def _device(target: str) -> Any:
-    if target == "H100":
+    if target == "gpu":
         return get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1").devices[0]
     return get_topology_desc("v5e:2x2", "tpu").devices[0]
 
@@ -67,7 +67,7 @@ def cost(target: str, function: Callable[..., Any], *arguments: Any) -> Cost:
     start = time.perf_counter()
     compiled = compile_for(target, function, *arguments)
     seconds = time.perf_counter() - start
-    if target == "H100":
+    if target == "gpu":
         traffic = _kernel_traffic(compiled.as_text())
     else:
         traffic = int(compiled.cost_analysis()["bytes accessed"])

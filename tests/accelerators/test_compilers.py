@@ -11,8 +11,7 @@ from benchmarks.accelerators import stem_cost, workload_cost
 from benchmarks.workloads import WORKLOADS
 from jaxops.compat import flax as drop_in
 
-TPU, GPU = TARGETS
-TOO_SLOW_TO_COMPILE = [(TPU, "spp"), (TPU, "peaks")]
+TOO_SLOW_TO_COMPILE = [("tpu", "spp"), ("tpu", "peaks")]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -30,7 +29,7 @@ def limit(target, workload, training):
     if workload.op in ("l2", "product"):  # they guard against overflow
         return 2.25
     has_one_stage = workload.op == "max" and workload.size <= 7
-    return 0.35 if target == GPU and training and has_one_stage else 1.25
+    return 0.35 if target == "gpu" and training and has_one_stage else 1.25
 
 
 @pytest.mark.parametrize("training", [False, True])
