@@ -11,9 +11,11 @@ from rich.table import Column, Table
 
 Name = TypeVar("Name")
 
-ROUNDS = 7
-SECONDS_PER_TURN = 0.025
-# A contender that is this many times slower than the fastest runs two rounds only.
+# Many short turns measure identical programs closer to level than a few long ones.
+MIN_ROUNDS, MAX_ROUNDS = 7, 41
+SECONDS_PER_TURN = 0.005
+SECONDS_PER_RACE = 5
+# A contender that is this many times slower than the fastest runs three rounds only.
 HOPELESS = 10
 
 
@@ -28,13 +30,16 @@ def race(contenders: Mapping[Name, Callable[[], object]]) -> dict[Name, float]:
     """Median milliseconds per call. Each contender must wait for its own result."""
     samples: dict[Name, list[float]] = {name: [] for name in contenders}
     names = list(contenders)
-    for number in range(ROUNDS):
+    deadline = time.perf_counter() + SECONDS_PER_RACE
+    for number in range(1, MAX_ROUNDS + 1):
         names = names[1:] + names[:1]  # so that none always follows the same rival
         for name in names:
             samples[name].append(_turn(contenders[name]))
-        if number == 1:
+        if number == 3:
             limit = max(HOPELESS * min(map(min, samples.values())), SECONDS_PER_TURN)
             names = [name for name in names if min(samples[name]) <= limit]
+        if number >= MIN_ROUNDS and time.perf_counter() > deadline:
+            break
     return {name: 1e3 * statistics.median(times) for name, times in samples.items()}
 
 
