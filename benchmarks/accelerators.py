@@ -14,6 +14,8 @@ from jax import Array, lax
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.beside_twins import modelled_report
+from benchmarks.pairs import PAIRS
 from benchmarks.steps import training_step
 from benchmarks.timing import table
 from benchmarks.workloads import OTHER_SHAPES, WORKLOADS, Workload
@@ -87,7 +89,10 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=everything, metavar="NAME")
     parser.add_argument("--other-shapes", action="store_true")
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)
+    parser.add_argument("--twins", action="store_true", help="model each op beside its twin")
     options = parser.parse_args()
+    if options.twins:
+        return Console(width=140).print(modelled_report(list(PAIRS.values())))
     workloads = OTHER_SHAPES if options.other_shapes else WORKLOADS
     workloads = tuple(everything[name] for name in options.rows or ()) or workloads
     for target in options.targets:

@@ -1,9 +1,7 @@
 """The TPU and GPU compilers, run with no device. Import this before JAX starts a backend."""
 
 import functools
-import math
 import os
-import re
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +14,8 @@ os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
 import jax
 from jax.experimental.topologies import get_topology_desc
 from jax.sharding import make_single_device_sharding
+
+from benchmarks.gpu_model import Program
 
 jax.config.update("jax_platforms", "cpu")
 
@@ -38,7 +38,6 @@ gpu_device_info {
   block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
 }
 """
-NOT_KERNELS = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
 
 
 class Cost(NamedTuple):
@@ -68,21 +67,7 @@ def cost(target: str, function: Callable[..., Any], *arguments: Any) -> Cost:
     compiled = compile_for(target, function, *arguments)
     seconds = time.perf_counter() - start
     if target == "gpu":
-        traffic = _kernel_traffic(compiled.as_text())
+        traffic = Program(compiled.as_text()).traffic()
     else:
         traffic = int(compiled.cost_analysis()["bytes accessed"])
     return Cost(traffic, compiled.memory_analysis().temp_size_in_bytes, seconds)
-
-
-def _kernel_traffic(program: str) -> int:
-    """The GPU compiler gives no figure, so add up the operands and results of its kernels."""
-    instruction = re.compile(r"(%[\w.-]+) = (.*?) ([a-z-]+)\((.*?)\)")
-    sizes, total = {}, 0
-    for name, result, opcode, operands in instruction.findall(program[program.index("\nENTRY") :]):
-        sizes[name] = sum(
-            math.prod(map(int, filter(None, lengths.split(",")))) * int(bits or 8) // 8
-            for bits, lengths in re.findall(r"[a-z]+(\d*)\[([\d,]*)\]", result)
-        )
-        if opcode not in NOT_KERNELS:
-            total += sizes[name] + sum(sizes[used] for used in re.findall(r"%[\w.-]+", operands))
-    return total

@@ -26,11 +26,13 @@ def keep_freed_pages() -> None:
         ctypes.CDLL(None).mallopt(option, value)
 
 
-def race(contenders: Mapping[Name, Callable[[], object]]) -> dict[Name, float]:
+def race(
+    contenders: Mapping[Name, Callable[[], object]], seconds: float = SECONDS_PER_RACE
+) -> dict[Name, float]:
     """Median milliseconds per call. Each contender must wait for its own result."""
     samples: dict[Name, list[float]] = {name: [] for name in contenders}
     names = list(contenders)
-    deadline = time.perf_counter() + SECONDS_PER_RACE
+    deadline = time.perf_counter() + seconds
     for number in range(1, MAX_ROUNDS + 1):
         names = names[1:] + names[:1]  # so that none always follows the same rival
         for name in names:

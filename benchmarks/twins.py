@@ -1,0 +1,196 @@
+"""Twins: the few lines of plain JAX that a good user would write in place of each op."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Q, EPS = 0.9, 1e-6
+# Past this width, a user sums a moving window as a difference of running totals.
+LONG = 100
+
+OVER_AXES: dict[str, Callable[..., Array]] = {
+    "sum": jnp.sum,
+    "mean": jnp.mean,
+    "max": jnp.max,
+    "min": jnp.min,
+    "prod": jnp.prod,
+    "var": jnp.var,
+    "std": jnp.std,
+    "lp": lambda x, axis: jnp.sqrt((x * x).sum(axis)),
+    "gem": lambda x, axis, p=3: (jnp.maximum(x, EPS) ** p).mean(axis) ** (1 / p),
+    "logsumexp": jax.nn.logsumexp,
+    "median": jnp.median,
+    "quantile": lambda x, axis: jnp.quantile(x, Q, axis),
+}
+
+
+def tiled(x: Array, size: int) -> tuple[Array, tuple[int, ...]]:
+    """Channels-last `x` with an axis for the elements of each tile, and those axes."""
+    lengths = [n for length in x.shape[1:-1] for n in (length // size, size)]
+    return x.reshape(len(x), *lengths, -1), tuple(range(2, len(lengths) + 1, 2))
+
+
+def over_tiles(x: Array, reduction: str, size: int) -> Array:
+    return OVER_AXES[reduction](*tiled(x, size))
+
+
+def stacked_windows(x: Array, size: int, stride: int) -> Array:
+    """Every window of a channels-last array, with its taps on a last axis."""
+    spans = [(length - size) // stride * stride + 1 for length in x.shape[1:-1]]
+    taps = [
+        x[:, *(slice(at, at + span, stride) for at, span in zip(tap, spans, strict=True))]
+        for tap in np.ndindex((size,) * len(spans))
+    ]
+    return jnp.stack(taps, -1)
+
+
+def over_windows(x: Array, reduction: str, size: int, stride: int) -> Array:
+    rank = x.ndim - 2
+    geometry = (1, *[size] * rank, 1), (1, *[stride] * rank, 1), "VALID"
+
+    def total(x: Array) -> Array:
+        if size <= LONG:
+            return lax.reduce_window(x, 0.0, lax.add, *geometry)
+        running = jnp.pad(x.cumsum(1, dtype=jnp.float32), [(0, 0), (1, 0), (0, 0)])
+        return (running[:, size:] - running[:, :-size])[:, ::stride].astype(x.dtype)
+
+    def mean(x: Array) -> Array:
+        return total(x) / size**rank
+
+    def variance() -> Array:
+        return mean(x * x) - mean(x) ** 2
+
+    def logsumexp() -> Array:
+        peak = lax.stop_gradient(x.max(range(1, x.ndim - 1), keepdims=True))
+        return peak + jnp.log(total(jnp.exp(x - peak)))
+
+    forms = {
+        "sum": lambda: total(x),
+        "mean": lambda: mean(x),
+        "max": lambda: lax.reduce_window(x, -math.inf, lax.max, *geometry),
+        "min": lambda: lax.reduce_window(x, math.inf, lax.min, *geometry),
+        "var": variance,
+        "std": lambda: jnp.sqrt(variance()),
+        "lp": lambda: jnp.sqrt(total(x * x)),
+        "gem": lambda: mean(jnp.maximum(x, EPS) ** 3) ** (1 / 3),
+        "logsumexp": logsumexp,
+    }
+    if reduction in forms:
+        return forms[reduction]()
+    return OVER_AXES[reduction](stacked_windows(x, size, stride), -1)
+
+
+def over_bins(x: Array, reduction: str, count: int) -> Array:
+    """Uneven bins, one axis after another, which is right for a mean or a max."""
+    for axis in range(1, x.ndim - 1):
+        n = x.shape[axis]
+        edges = [(i * n // count, -(-(i + 1) * n // count)) for i in range(count)]
+        bins = [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in edges]
+        x = jnp.stack([OVER_AXES[reduction](part, axis) for part in bins], axis)
+    return x
+
+
+def over_segments(x: Array, ids: Array, reduction: str, count: int) -> Array:
+    total = functools.partial(jax.ops.segment_sum, segment_ids=ids, num_segments=count)
+    sizes = total(jnp.ones_like(x[:, :1]))
+
+    def mean(x: Array) -> Array:
+        return total(x) / jnp.maximum(sizes, 1)
+
+    def variance() -> Array:
+        return mean((x - mean(x)[ids]) ** 2)
+
+    def peak() -> Array:
+        return jax.ops.segment_max(lax.stop_gradient(x), ids, count)
+
+    def softmax() -> Array:
+        weights = jnp.exp(x - peak()[ids])
+        return weights / total(weights)[ids]
+
+    def quantile(q: float) -> Array:
+        ranked = lax.sort((jnp.broadcast_to(ids[:, None], x.shape), x), 0, num_keys=2)[1]
+        rank = q * (sizes[:, 0] - 1)
+        at = (sizes.cumsum() - sizes[:, 0] + jnp.floor(rank)).astype(int)
+        return ranked[at] + (rank % 1)[:, None] * (ranked[at + 1] - ranked[at])
+
+    forms = {
+        "sum": lambda: total(x),
+        "mean": lambda: mean(x),
+        "max": lambda: jax.ops.segment_max(x, ids, count),
+        "min": lambda: jax.ops.segment_min(x, ids, count),
+        # JAX cannot differentiate `jax.ops.segment_prod`.
+        "prod": lambda: jnp.exp(total(jnp.log(x))),
+        "var": variance,
+        "std": lambda: jnp.sqrt(variance()),
+        "lp": lambda: jnp.sqrt(total(x * x)),
+        "gem": lambda: mean(jnp.maximum(x, EPS) ** 3) ** (1 / 3),
+        "logsumexp": lambda: peak() + jnp.log(total(jnp.exp(x - peak()[ids]))),
+        "median": lambda: quantile(0.5),
+        "quantile": lambda: quantile(Q),
+        "softmax": softmax,
+    }
+    return forms[reduction]()
+
+
+def weighted_mean(x: Array, weights: Array) -> Array:
+    weights = weights[..., None].astype(x.dtype)
+    return (x * weights).sum(1) / weights.sum(1)
+
+
+def weighted_std(x: Array, weights: Array) -> Array:
+    return jnp.sqrt(weighted_mean((x - weighted_mean(x, weights)[:, None]) ** 2, weights))
+
+
+def pool_and_unpool(x: Array) -> Array:
+    """A 2x2 max pool with its indices, and a scatter of the maxima to those."""
+    batch, height, width, channels = x.shape
+    tiles = stacked_windows(x, 2, 2)
+    tap = tiles.argmax(-1)
+    rows, columns = jnp.ogrid[0:height:2, 0:width:2]
+    at = (rows[..., None] + tap // 2) * width + columns[..., None] + tap % 2
+    at, values = (a.reshape(batch, -1, channels) for a in (at, tiles.max(-1)))
+    blank = jnp.zeros((batch, height * width, channels), x.dtype)
+    return jnp.put_along_axis(blank, at, values, 1, inplace=False).reshape(x.shape)
+
+
+def cut_tiles(x: Array, size: int) -> Array:
+    return tiled(x, size)[0].transpose(0, 1, 3, 5, 2, 4)
+
+
+def cut_windows(x: Array, size: int, stride: int) -> Array:
+    windows = stacked_windows(x, size, stride)
+    return windows.reshape(*windows.shape[:-1], size, size)
+
+
+def overlap_add(windows: Array, stride: int) -> Array:
+    size, length = windows.shape[-1], (windows.shape[1] - 1) * stride + windows.shape[-1]
+    image = jnp.zeros((len(windows), length, length, windows.shape[3]), windows.dtype)
+    return jax.vjp(lambda x: cut_windows(x, size, stride), image)[1](windows)[0]
+
+
+def roi_align(x: Array, boxes: Array, bins: int) -> Array:
+    """Two bilinear samples along each side of a bin, for boxes inside their image."""
+
+    def one(image: Array, box: Array) -> Array:
+        def side(start: Array, stop: Array) -> list[tuple[Array, Array]]:
+            at = start + (jnp.arange(2 * bins) + 0.5) * (stop - start) / (2 * bins)
+            return [(at.astype(int), 1 - at % 1), (at.astype(int) + 1, at % 1)]
+
+        samples: Any = sum(
+            image[row[:, None], column] * jnp.outer(down, across)[..., None].astype(x.dtype)
+            for row, down in side(box[1], box[3])
+            for column, across in side(box[0], box[2])
+        )
+        return samples.reshape(bins, 2, bins, 2, -1).mean((1, 3))
+
+    return jax.vmap(jax.vmap(one, (None, 0)))(x, boxes)
+
+
+def pad(x: Array, lo: int, hi: int, mode: str) -> Array:
+    return jnp.pad(x, [(0, 0), (lo, hi), (lo, hi), (0, 0)], mode)
