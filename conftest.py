@@ -4,16 +4,15 @@ import importlib
 import itertools
 
 import jax
-import jax.experimental
 import jax.export
 import jax.numpy as jnp
 import pytest
 
 import jaxops
+from jaxops._kernels.core.settings import enable_x64
 
 jax.config.update("jax_num_cpu_devices", 4)
-if not hasattr(jax, "enable_x64"):  # before JAX 0.8
-    jax.enable_x64 = jax.experimental.enable_x64
+jax.enable_x64 = enable_x64  # which JAX has from 0.8 on
 tests_run = itertools.count(1)
 
 

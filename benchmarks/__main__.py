@@ -6,17 +6,18 @@ import jax
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks import costs, networks, ops, summary, timing
+from benchmarks import beside_twins, costs, networks, ops, summary, timing
+from benchmarks.pairs import EVERYDAY, PAIRS
 from benchmarks.workloads import OTHER_SHAPES, WORKLOADS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    suites = ["ops", "shapes", "specialists", "networks", "costs", "summary", "workloads"]
-    parser.add_argument("suite", nargs="?", default="ops", choices=suites)
-    parser.add_argument(
-        "--rows", nargs="+", choices=[w.name for w in WORKLOADS + OTHER_SHAPES], metavar="NAME"
-    )
+    suites = ["ops", "shapes", "twins", "specialists", "networks", "onnx", "costs", "summary"]
+    parser.add_argument("suite", nargs="?", default="ops", choices=[*suites, "workloads"])
+    rows = [*(w.name for w in WORKLOADS + OTHER_SHAPES), *PAIRS]
+    parser.add_argument("--rows", nargs="+", choices=rows, metavar="NAME")
+    parser.add_argument("--everyday", action="store_true", help="only the twins of everyday ops")
     parser.add_argument("--stock-only", action="store_true", help="need no PyTorch or ONNX Runtime")
     parser.add_argument("--bfloat16", action="store_true", help="race against stock in bfloat16")
     parser.add_argument("--chart", metavar="PNG", help="also draw the race")
@@ -37,6 +38,13 @@ def main() -> None:
 
     if options.suite == "networks":
         console.print(networks.sandwiches(batch_factor), networks.networks(batch_factor))
+    elif options.suite == "twins":
+        names = options.rows or (EVERYDAY if options.everyday else PAIRS)
+        console.print(beside_twins.timed_report([PAIRS[name] for name in names]))
+    elif options.suite == "onnx":
+        from benchmarks import converted
+
+        console.print(converted.report())
     elif options.suite == "specialists":
         from benchmarks import specialists
 

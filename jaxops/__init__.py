@@ -4,107 +4,65 @@ The Flax layers are in `jaxops.nnx` and `jaxops.linen`, and the drop-in modules 
 `jaxops.compat`. Importing this module imports no Flax and starts no backend.
 """
 
-from jaxops._ops.adaptive import adaptive_avg_pool, adaptive_max_pool, max_unpool
-from jaxops._ops.global_pools import gem_pool, global_avg_pool, global_max_pool
-from jaxops._ops.padding import pad, pad_to_multiple, pad_to_size
-from jaxops._ops.patches import overlap_add, sliding_windows
-from jaxops._ops.portability import portable
-from jaxops._ops.reductions import (
-    reduce_max,
-    reduce_mean,
-    reduce_min,
-    reduce_prod,
-    reduce_std,
-    reduce_sum,
-    reduce_var,
-)
-from jaxops._ops.regions import roi_align
-from jaxops._ops.segments import (
-    segment_max,
-    segment_mean,
-    segment_min,
-    segment_prod,
-    segment_softmax,
-    segment_std,
-    segment_sum,
-    segment_var,
-)
-from jaxops._ops.shapes import (
-    adaptive_pool_shape,
-    global_pool_shape,
-    pad_shape,
-    pad_to_multiple_shape,
-    pad_to_size_shape,
-    pool_shape,
-    reduce_shape,
-    roi_align_shape,
-    segment_shape,
-    sliding_windows_shape,
-    unpool_shape,
-)
-from jaxops._ops.windows import (
-    avg_pool,
-    lp_pool,
-    max_pool,
-    median_pool,
-    min_pool,
-    pool_mask,
-    prod_pool,
-    std_pool,
-    sum_pool,
-    var_pool,
-)
+import typing as _typing
 
-__version__ = "0.2.0"
+from jaxops._ops.bins import adaptive_avg_pool as adaptive_avg_pool
+from jaxops._ops.bins import adaptive_max_pool as adaptive_max_pool
+from jaxops._ops.bins import adaptive_pool as adaptive_pool
+from jaxops._ops.global_pools import gem_pool as gem_pool
+from jaxops._ops.global_pools import global_avg_pool as global_avg_pool
+from jaxops._ops.global_pools import global_max_pool as global_max_pool
+from jaxops._ops.global_pools import global_pool as global_pool
+from jaxops._ops.padding import pad as pad
+from jaxops._ops.padding import pad_to_multiple as pad_to_multiple
+from jaxops._ops.padding import pad_to_size as pad_to_size
+from jaxops._ops.patches import overlap_add as overlap_add
+from jaxops._ops.patches import sliding_windows as sliding_windows
+from jaxops._ops.portability import portable as portable
+from jaxops._ops.ragged import pool_lengths as pool_lengths
+from jaxops._ops.ragged import pool_mask as pool_mask
+from jaxops._ops.reductions import reduce as reduce
+from jaxops._ops.reductions import reduce_max as reduce_max
+from jaxops._ops.reductions import reduce_mean as reduce_mean
+from jaxops._ops.reductions import reduce_min as reduce_min
+from jaxops._ops.reductions import reduce_prod as reduce_prod
+from jaxops._ops.reductions import reduce_std as reduce_std
+from jaxops._ops.reductions import reduce_sum as reduce_sum
+from jaxops._ops.reductions import reduce_var as reduce_var
+from jaxops._ops.regions import roi_align as roi_align
+from jaxops._ops.segments import segment_max as segment_max
+from jaxops._ops.segments import segment_mean as segment_mean
+from jaxops._ops.segments import segment_min as segment_min
+from jaxops._ops.segments import segment_prod as segment_prod
+from jaxops._ops.segments import segment_reduce as segment_reduce
+from jaxops._ops.segments import segment_softmax as segment_softmax
+from jaxops._ops.segments import segment_std as segment_std
+from jaxops._ops.segments import segment_sum as segment_sum
+from jaxops._ops.segments import segment_var as segment_var
+from jaxops._ops.shapes import adaptive_pool_shape as adaptive_pool_shape
+from jaxops._ops.shapes import global_pool_shape as global_pool_shape
+from jaxops._ops.shapes import pad_shape as pad_shape
+from jaxops._ops.shapes import pad_to_multiple_shape as pad_to_multiple_shape
+from jaxops._ops.shapes import pad_to_size_shape as pad_to_size_shape
+from jaxops._ops.shapes import pool_shape as pool_shape
+from jaxops._ops.shapes import reduce_shape as reduce_shape
+from jaxops._ops.shapes import roi_align_shape as roi_align_shape
+from jaxops._ops.shapes import segment_shape as segment_shape
+from jaxops._ops.shapes import sliding_windows_shape as sliding_windows_shape
+from jaxops._ops.shapes import unpool_shape as unpool_shape
+from jaxops._ops.unpooling import max_unpool as max_unpool
+from jaxops._ops.windows import avg_pool as avg_pool
+from jaxops._ops.windows import lp_pool as lp_pool
+from jaxops._ops.windows import max_pool as max_pool
+from jaxops._ops.windows import median_pool as median_pool
+from jaxops._ops.windows import min_pool as min_pool
+from jaxops._ops.windows import pool as pool
+from jaxops._ops.windows import prod_pool as prod_pool
+from jaxops._ops.windows import std_pool as std_pool
+from jaxops._ops.windows import sum_pool as sum_pool
+from jaxops._ops.windows import var_pool as var_pool
 
-__all__ = [
-    "adaptive_avg_pool",
-    "adaptive_max_pool",
-    "adaptive_pool_shape",
-    "avg_pool",
-    "gem_pool",
-    "global_avg_pool",
-    "global_max_pool",
-    "global_pool_shape",
-    "lp_pool",
-    "max_pool",
-    "max_unpool",
-    "median_pool",
-    "min_pool",
-    "overlap_add",
-    "pad",
-    "pad_shape",
-    "pad_to_multiple",
-    "pad_to_multiple_shape",
-    "pad_to_size",
-    "pad_to_size_shape",
-    "pool_mask",
-    "pool_shape",
-    "portable",
-    "prod_pool",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_shape",
-    "reduce_std",
-    "reduce_sum",
-    "reduce_var",
-    "roi_align",
-    "roi_align_shape",
-    "segment_max",
-    "segment_mean",
-    "segment_min",
-    "segment_prod",
-    "segment_shape",
-    "segment_softmax",
-    "segment_std",
-    "segment_sum",
-    "segment_var",
-    "sliding_windows",
-    "sliding_windows_shape",
-    "std_pool",
-    "sum_pool",
-    "unpool_shape",
-    "var_pool",
-]
+__version__ = "0.3.0"
+
+if not _typing.TYPE_CHECKING:  # which reads the imports above as the exports
+    __all__ = sorted(name for name, value in vars().items() if callable(value))

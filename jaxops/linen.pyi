@@ -1,48 +1,13 @@
 # At run time a layer delegates to its configuration. To a type checker, it inherits from it.
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Unpack, overload
+from typing import Any
 
 import flax.linen as nn
-from jax import Array
 
-from jaxops._layers import configs, stubs
-from jaxops._layers.configs import Reduction
-from jaxops._layers.stubs import Result
-from jaxops._ops.operands import Indexed
-from jaxops._plan.arguments import Ints, Sizes
-from jaxops._summary.linen import summary
-
-__all__ = [
-    "AdaptiveAvgPool",
-    "AdaptiveMaxPool",
-    "AvgPool",
-    "GeMPool",
-    "GlobalAvgPool",
-    "GlobalMaxPool",
-    "LpPool",
-    "MaxPool",
-    "MaxUnpool",
-    "MedianPool",
-    "MinPool",
-    "Pad",
-    "PadToMultiple",
-    "PadToSize",
-    "ProdPool",
-    "ReduceMax",
-    "ReduceMean",
-    "ReduceMin",
-    "ReduceProd",
-    "ReduceStd",
-    "ReduceSum",
-    "ReduceVar",
-    "RoIAlign",
-    "SegmentPool",
-    "StdPool",
-    "SumPool",
-    "VarPool",
-    "summary",
-]
+from jaxops._layers import layout, pools
+from jaxops._layers.parts import Indices
+from jaxops._summary.linen import summary as summary
 
 @dataclass
 class _Module(nn.Module):
@@ -50,239 +15,34 @@ class _Module(nn.Module):
     name: str | None = None
     parent: Any = None
 
-class MaxPool(stubs.Masked[Result], configs.MaxPool, _Module):  # type: ignore[misc]
-    @overload
-    def __init__(
-        self: MaxPool[Array],
-        window: Ints,
-        *,
-        return_indices: Literal[False] = False,
-        name: str | None = None,
-        **options: Unpack[stubs.PoolOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: MaxPool[Indexed],
-        window: Ints,
-        *,
-        return_indices: Literal[True],
-        name: str | None = None,
-        **options: Unpack[stubs.PoolOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: MaxPool[Array | Indexed],
-        window: Ints,
-        *,
-        return_indices: bool,
-        name: str | None = None,
-        **options: Unpack[stubs.PoolOptions],
-    ) -> None: ...
-
-class MinPool(stubs.Masked[Result], configs.MinPool, _Module):  # type: ignore[misc]
-    @overload
-    def __init__(
-        self: MinPool[Array],
-        window: Ints,
-        *,
-        return_indices: Literal[False] = False,
-        name: str | None = None,
-        **options: Unpack[stubs.PoolOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: MinPool[Indexed],
-        window: Ints,
-        *,
-        return_indices: Literal[True],
-        name: str | None = None,
-        **options: Unpack[stubs.PoolOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: MinPool[Array | Indexed],
-        window: Ints,
-        *,
-        return_indices: bool,
-        name: str | None = None,
-        **options: Unpack[stubs.PoolOptions],
-    ) -> None: ...
-
-@dataclass
-class AvgPool(configs.AvgPool, _Module): ...
-
-@dataclass
-class SumPool(configs.SumPool, _Module): ...
-
-@dataclass
-class ProdPool(configs.ProdPool, _Module): ...
-
-@dataclass
-class LpPool(configs.LpPool, _Module): ...
-
-@dataclass
-class VarPool(configs.VarPool, _Module): ...
-
-@dataclass
-class StdPool(configs.StdPool, _Module): ...
-
-@dataclass
-class MedianPool(configs.MedianPool, _Module): ...
-
-@dataclass
-class AdaptiveAvgPool(configs.AdaptiveAvgPool, _Module): ...
-
-class AdaptiveMaxPool(stubs.Adaptive[Result], configs.AdaptiveMaxPool, _Module):  # type: ignore[misc]
-    @overload
-    def __init__(
-        self: AdaptiveMaxPool[Array],
-        output_size: Sizes,
-        *,
-        return_indices: Literal[False] = False,
-        name: str | None = None,
-        **options: Unpack[stubs.AdaptiveOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: AdaptiveMaxPool[Indexed],
-        output_size: Sizes,
-        *,
-        return_indices: Literal[True],
-        name: str | None = None,
-        **options: Unpack[stubs.AdaptiveOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: AdaptiveMaxPool[Array | Indexed],
-        output_size: Sizes,
-        *,
-        return_indices: bool,
-        name: str | None = None,
-        **options: Unpack[stubs.AdaptiveOptions],
-    ) -> None: ...
-
-@dataclass
-class GlobalAvgPool(configs.GlobalAvgPool, _Module): ...
-
-@dataclass
-class GlobalMaxPool(configs.GlobalMaxPool, _Module): ...
-
-@dataclass
-class GeMPool(configs.GeMPool, _Module): ...
-
-class ReduceMax(stubs.Masked[Result], configs.ReduceMax, _Module):  # type: ignore[misc]
-    @overload
-    def __init__(
-        self: ReduceMax[Array],
-        axis: Ints | None = None,
-        *,
-        return_indices: Literal[False] = False,
-        name: str | None = None,
-        **options: Unpack[stubs.ReduceOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: ReduceMax[Indexed],
-        axis: Ints | None = None,
-        *,
-        return_indices: Literal[True],
-        name: str | None = None,
-        **options: Unpack[stubs.ReduceOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: ReduceMax[Array | Indexed],
-        axis: Ints | None = None,
-        *,
-        return_indices: bool,
-        name: str | None = None,
-        **options: Unpack[stubs.ReduceOptions],
-    ) -> None: ...
-
-class ReduceMin(stubs.Masked[Result], configs.ReduceMin, _Module):  # type: ignore[misc]
-    @overload
-    def __init__(
-        self: ReduceMin[Array],
-        axis: Ints | None = None,
-        *,
-        return_indices: Literal[False] = False,
-        name: str | None = None,
-        **options: Unpack[stubs.ReduceOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: ReduceMin[Indexed],
-        axis: Ints | None = None,
-        *,
-        return_indices: Literal[True],
-        name: str | None = None,
-        **options: Unpack[stubs.ReduceOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: ReduceMin[Array | Indexed],
-        axis: Ints | None = None,
-        *,
-        return_indices: bool,
-        name: str | None = None,
-        **options: Unpack[stubs.ReduceOptions],
-    ) -> None: ...
-
-@dataclass
-class ReduceProd(configs.ReduceProd, _Module): ...
-
-@dataclass
-class ReduceSum(configs.ReduceSum, _Module): ...
-
-@dataclass
-class ReduceMean(configs.ReduceMean, _Module): ...
-
-@dataclass
-class ReduceVar(configs.ReduceVar, _Module): ...
-
-@dataclass
-class ReduceStd(configs.ReduceStd, _Module): ...
-
-@dataclass
-class Pad(configs.Pad, _Module): ...
-
-@dataclass
-class PadToMultiple(configs.PadToMultiple, _Module): ...
-
-@dataclass
-class PadToSize(configs.PadToSize, _Module): ...
-
-@dataclass
-class MaxUnpool(configs.MaxUnpool, _Module): ...
-
-@dataclass
-class RoIAlign(configs.RoIAlign, _Module): ...
-
-class SegmentPool(stubs.Segmented[Result], configs.SegmentPool, _Module):  # type: ignore[misc]
-    @overload
-    def __init__(
-        self: SegmentPool[Array],
-        reduction: Reduction,
-        *,
-        return_indices: Literal[False] = False,
-        name: str | None = None,
-        **options: Unpack[stubs.SegmentOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: SegmentPool[Indexed],
-        reduction: Reduction,
-        *,
-        return_indices: Literal[True],
-        name: str | None = None,
-        **options: Unpack[stubs.SegmentOptions],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: SegmentPool[Array | Indexed],
-        reduction: Reduction,
-        *,
-        return_indices: bool,
-        name: str | None = None,
-        **options: Unpack[stubs.SegmentOptions],
-    ) -> None: ...
+class AdaptiveAvgPool(pools.AdaptiveAvgPool, _Module): ...
+class AdaptiveMaxPool(pools.AdaptiveMaxPool[Indices], _Module): ...
+class AdaptivePool(pools.AdaptivePool[Indices], _Module): ...
+class AvgPool(pools.AvgPool, _Module): ...
+class GeMPool(pools.GeMPool, _Module): ...
+class GlobalAvgPool(pools.GlobalAvgPool, _Module): ...
+class GlobalMaxPool(pools.GlobalMaxPool[Indices], _Module): ...
+class GlobalPool(pools.GlobalPool[Indices], _Module): ...
+class LpPool(pools.LpPool, _Module): ...
+class MaxPool(pools.MaxPool[Indices], _Module): ...
+class MaxUnpool(layout.MaxUnpool, _Module): ...
+class MedianPool(pools.MedianPool, _Module): ...
+class MinPool(pools.MinPool[Indices], _Module): ...
+class Pad(layout.Pad, _Module): ...
+class PadToMultiple(layout.PadToMultiple, _Module): ...
+class PadToSize(layout.PadToSize, _Module): ...
+class Pool(pools.Pool[Indices], _Module): ...
+class ProdPool(pools.ProdPool, _Module): ...
+class Reduce(pools.Reduce[Indices], _Module): ...
+class ReduceMax(pools.ReduceMax[Indices], _Module): ...
+class ReduceMean(pools.ReduceMean, _Module): ...
+class ReduceMin(pools.ReduceMin[Indices], _Module): ...
+class ReduceProd(pools.ReduceProd, _Module): ...
+class ReduceStd(pools.ReduceStd, _Module): ...
+class ReduceSum(pools.ReduceSum, _Module): ...
+class ReduceVar(pools.ReduceVar, _Module): ...
+class RoIAlign(layout.RoIAlign, _Module): ...
+class SegmentPool(pools.SegmentPool[Indices], _Module): ...
+class StdPool(pools.StdPool, _Module): ...
+class SumPool(pools.SumPool, _Module): ...
+class VarPool(pools.VarPool, _Module): ...

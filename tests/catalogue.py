@@ -1,11 +1,13 @@
-"""Every public op. Its entry puts it through the random calls and every sweep.
+"""Every public op, and every reduction over every kind of group, which is a *cell*.
 
-`test_api.py` fails if an exported op is missing here.
+An entry puts it through the random calls and the sweeps. `test_api.py` fails if one is missing.
 """
 
 import functools
 import inspect
+import itertools
 import math
+import os
 from typing import NamedTuple
 
 import formulas as f
@@ -17,6 +19,7 @@ import numpy as np
 from compare import assert_step, training_step
 
 import jaxops
+from jaxops._kernels.methods.choice import METHODS
 
 SHAPE = (4, 12, 6, 8)
 
@@ -100,7 +103,42 @@ OPS = {
         k.Sizes, None, {"size": (16, 4), "side": "both", "mode": "edge"}, "PadToSize"
     ),
 }
+RELEASED = sorted(OPS)
+
+# The cells that have no name of their own, as in "pool:logsumexp".
+GEOMETRIES = {
+    k.Windows: SMALL,
+    k.Bins: BINS,
+    k.GlobalPools: {"axes": (1, 2)},
+    k.Reductions: {"axis": 1},
+    k.Segments: IDS | {"empty": 0},
+}
+REDUCTION = {formula: reduction for reduction, formula in f.BY_NAME.items()}
+CELLS = {(e.kind, REDUCTION[e.formula]): name for name, e in OPS.items() if e.formula}
+for (_kind, _geometry), (_reduction, _formula) in itertools.product(
+    GEOMETRIES.items(), f.BY_NAME.items()
+):
+    if (_kind, _reduction) not in CELLS:
+        _name = CELLS[_kind, _reduction] = f"{_kind.general}:{_reduction}"
+        OPS[_name] = Entry(_kind, _formula, _geometry, _kind.layer)
 NAMES = sorted(OPS)
+
+# What is slow runs on these. Each reduction is there over windows, which have code of their own,
+# and over one other kind of group. Those kinds take turns, in an order that tries most reductions
+# where they are hardest.
+_TURNS = "sum max var logsumexp mean min prod median gem std lp quantile".split()  # noqa: SIM905
+_TURNS += sorted(set(f.BY_NAME) - set(_TURNS))
+_OTHERS = itertools.cycle([k.Segments, k.Bins, k.Reductions, k.GlobalPools, k.Bins, k.Segments])
+COVER = sorted(
+    [name for name in NAMES if not OPS[name].formula]
+    + [
+        CELLS[kind, r]
+        for r, other in zip(_TURNS, _OTHERS, strict=False)
+        for kind in (k.Windows, other)
+    ]
+)
+# `JAXOPS_TEST_CELLS=cover` leaves out the other cells everywhere, for a second version of JAX.
+CHECKED = COVER if os.environ.get("JAXOPS_TEST_CELLS") == "cover" else NAMES
 
 # What the random calls pass to each op that takes it.
 CHOICES = {
@@ -108,17 +146,42 @@ CHOICES = {
     "ddof": [0, 0, 1, 2],
     "empty": [None, None, 1],
     "eps": [0.125],
-    "p": [0.7, 1, 2, 2, 3, math.inf],
+    "min_count": [1, 1, 1, 2, 4],
+    "p": [0.7, 1, 2, 2, 2.5, 3, math.inf],
+    "q": [0, 0.1, 0.25, 1 / 3, 0.9, math.pi / 4, 1],
     "value": [1],
 }
 
 
+def function(name):
+    general, _, reduction = name.partition(":")
+    if not reduction:
+        return getattr(jaxops, name)
+    return lambda x, **options: getattr(jaxops, general)(x, reduction, **options)
+
+
 def parameters(name):
-    return inspect.signature(getattr(jaxops, name)).parameters
+    """The names that an op takes. A cell's own options are those of its formula."""
+    general, _, reduction = name.partition(":")
+    names = list(inspect.signature(getattr(jaxops, general)).parameters)
+    if not reduction:
+        return names
+    own = list(inspect.signature(f.BY_NAME[reduction]).parameters)[2:]
+    own += ["return_indices"] * (reduction in ("max", "min"))
+    return [key for key in names + own if key not in ("reduction", "options", "counted_padding")]
 
 
-def taking(argument):
-    return [name for name in NAMES if argument in parameters(name)]
+def own_options(name):
+    """Those that a call of the op cannot do without, beside its groups."""
+    return {"q": 0.3} if OPS[name].formula is f.quantile else {}
+
+
+def methods(name):
+    return getattr(OPS[name].kind, "methods", METHODS)
+
+
+def taking(argument, among=COVER):
+    return [name for name in among if argument in parameters(name)]
 
 
 def expect(name, x, **options):
@@ -133,25 +196,29 @@ def random_call(name, rng, large):
     options |= {key: generate.pick(rng, CHOICES[key]) for key in CHOICES if key in accepted}
     if "mask" in accepted:
         options["mask"] = generate.mask_for(rng, shape)
+    if "weights" in accepted and not options.get("count_include_pad"):
+        options["weights"] = generate.weights_for(rng, shape)
     return tuple(map(int, shape)), options
 
 
 def options(name, shape=SHAPE):
-    return {key: v(shape) if callable(v) else v for key, v in OPS[name].options.items()}
+    return {
+        key: v(shape) if callable(v) else v for key, v in OPS[name].options.items()
+    } | own_options(name)
 
 
-def shape_arguments(function, options):
-    """Those of an op's options that `function` takes, with shapes in place of arrays."""
+def shape_arguments(infer, options):
+    """Those of an op's options that `infer` takes, with shapes in place of arrays."""
     arrays = {"ids_shape": "segment_ids", "boxes_shape": "boxes"}
     options = options | {key: np.shape(options[v]) for key, v in arrays.items() if v in options}
-    return {k: v for k, v in options.items() if k in inspect.signature(function).parameters}
+    return {k: v for k, v in options.items() if k in inspect.signature(infer).parameters}
 
 
 def op(name, **more):
     """The call that the sweeps make, as a function of its input."""
 
     def call(x):
-        return getattr(jaxops, name)(x.transpose(OPS[name].layout), **options(name, x.shape) | more)
+        return function(name)(x.transpose(OPS[name].layout), **options(name, x.shape) | more)
 
     return call
 

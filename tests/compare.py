@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 
-from jaxops._kernels.methods import METHODS, forced_method
-from jaxops._kernels.staged.library import DROPS_NAN
+from jaxops._kernels.core.settings import forced_method
+from jaxops._kernels.methods.choice import METHODS
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-11}
 
@@ -45,28 +47,21 @@ def training_step(function):
     return step
 
 
-def under_each_method(function, *args):
+def under_each_method(function, *args, methods=METHODS):
     """`function(*args)` once for each kernel method."""
 
-    def under(methods, compiler_options=None):
-        def each(*args):
-            results = []
-            for method in methods:
-                with forced_method(method):
-                    results.append(function(*args))
-            return results
+    def each(*args):
+        results = []
+        for method in methods:
+            with forced_method(method):
+                results.append(function(*args))
+        return results
 
-        with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-            return jax.jit(each, compiler_options=compiler_options)(*args)
-
-    if not DROPS_NAN or jax.default_backend() != "cpu":
-        return under(METHODS)
-    # The accelerators' methods need not work round the CPU's library, so they run without it.
-    no_library = {"xla_cpu_experimental_ynn_fusion_type": ""}
-    return under(METHODS[:2]) + under(METHODS[2:], no_library)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        return jax.jit(each)(*args)
 
 
-def check_values_and_gradient(function, x, expect, rng):
+def check_values_and_gradient(function, x, expect, rng, methods=METHODS):
     """Hold every method to `expect(cotangent)`, a reference result."""
     cotangent = rng.integers(-4, 5, jax.eval_shape(function, x).shape).astype(x.dtype)
     expected = expect(cotangent)
@@ -74,7 +69,16 @@ def check_values_and_gradient(function, x, expect, rng):
     def everything(x, cotangent):
         return function(x), training_step(function)(x, cotangent)
 
-    for alone, step in under_each_method(everything, x, cotangent):
+    for alone, step in under_each_method(everything, x, cotangent, methods=methods):
         assert alone.dtype == step[0].dtype == step[1].dtype == x.dtype
         assert_values(alone, expected)
         assert_step(step, expected)
+
+
+def interpreted(function, *args, platform):
+    """The one result of `function`, lowered for a platform and run by StableHLO's interpreter."""
+    lowered = jax.jit(function).trace(*args).lower(lowering_platforms=(platform,))
+    module = lowered.compiler_ir()
+    with module.context:
+        (result,) = stablehlo.eval_module(module, [ir.DenseElementsAttr.get(a) for a in args])
+        return np.array(result)

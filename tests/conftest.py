@@ -25,8 +25,7 @@ def _select_and_scatter(x, g, _, *, select_jaxpr, window_dimensions, window_stri
         return jnp.where(stays, held, new), None
 
     winners, _ = lax.scan(visit, jnp.full(g.shape, -1, np.int32), taps)
-    wide = "float64" if g.dtype == "float64" else "float32"
-    return jnp.zeros(x.size, wide).at[winners].add(g.astype(wide)).reshape(x.shape).astype(g.dtype)
+    return jnp.zeros(x.size, g.dtype).at[winners].add(g).reshape(x.shape)
 
 
 mlir.register_lowering(lax.select_and_scatter_p, mlir.lower_fun(_select_and_scatter, False), "cpu")

@@ -1,7 +1,7 @@
 """What each op makes of one group of elements, in plain NumPy. Nothing here uses jaxops.
 
 A formula takes the elements as the rows of `v`, with a column for each independent group, and
-`keep`, which says which of them take part.
+`keep`, which says which of them take part. Its further arguments are the reduction's options.
 """
 
 import math
@@ -15,12 +15,27 @@ class Output(NamedTuple):
     partials: np.ndarray  # the derivative by each element
     sizes: np.ndarray | None = None  # of the terms in each partial, where those cancel
     winner: np.ndarray | None = None  # its row, or -1
+    defined: np.ndarray | bool = True  # or else the group counts as empty
+
+
+BY_NAME = {}
+
+
+def reduction(name, empty=0.0):
+    """This alone puts a reduction through every test, over every kind of group."""
+
+    def register(formula):
+        BY_NAME[name], formula.empty = formula, empty
+        return formula
+
+    return register
 
 
 def _rows(v):
     return np.arange(len(v))[:, None]
 
 
+@reduction("max", -np.inf)
 def maximum(v, keep):
     best, held = np.full(v.shape[1], -1), np.full(v.shape[1], -np.inf)
     for row in range(len(v)):
@@ -29,26 +44,33 @@ def maximum(v, keep):
     return Output(held, _rows(v) == best, winner=best)
 
 
+@reduction("min", np.inf)
 def minimum(v, keep):
     mirrored = maximum(-v, keep)
     return mirrored._replace(value=-mirrored.value)
 
 
+@reduction("sum")
 def total(v, keep):
     return Output(v.sum(0, where=keep), np.ones_like(v))
 
 
-def mean(v, keep, counted_padding=0):
-    divisor = np.maximum(keep.sum(0) + counted_padding, 1)
-    return Output(v.sum(0, where=keep) / divisor, np.ones_like(v) / divisor)
+@reduction("mean")
+def mean(v, keep, weights=1.0, counted_padding=0):
+    weights = np.where(keep, weights, 0)
+    divisor = weights.sum(0) + counted_padding
+    shares = np.where(divisor == 0, 0, weights / divisor)
+    return Output((shares * v).sum(0, where=keep), shares, defined=divisor != 0)
 
 
+@reduction("prod", 1.0)
 def product(v, keep):
     v = np.where(keep, v, 1)
     others = [np.delete(v, row, 0).prod(0) for row in range(len(v))]
     return Output(v.prod(0), np.reshape(others, v.shape))
 
 
+@reduction("lp")
 def norm(v, keep, p=2):
     v, p = np.where(keep, v, 0), float(p)
     largest = maximum(abs(v), np.ones_like(keep))
@@ -60,34 +82,56 @@ def norm(v, keep, p=2):
     return Output(y, np.where(v == 0, 0, np.sign(v) * (abs(v) / y) ** (p - 1)))
 
 
+@reduction("gem")
 def power_mean(v, keep, p=3, eps=1e-6):
     y, partials, *_ = norm(np.maximum(v, eps), keep, p)
     factor = np.maximum(keep.sum(0), 1) ** (-1 / float(p))
     return Output(y * factor, np.where(v < eps, 0, partials * factor))
 
 
-def variance(v, keep, ddof=0):
-    away = np.where(keep, v - mean(v, keep).value, 0)
-    room = np.maximum(keep.sum(0) - ddof, 0)
-    y = np.where(room > 0, (away**2).sum(0) / room, 0)
-    partials = np.where(room > 0, 2 * away / room, 0)
-    return Output(y, partials, np.ones_like(v) * abs(partials).max(0, initial=0))
+@reduction("var")
+def variance(v, keep, weights=1.0, ddof=0):
+    weights = np.where(keep, weights, 0)
+    first = v[weights.argmax(0), np.arange(v.shape[1])] if len(v) else 0
+    away = np.where(keep, v - first - mean(v - first, keep, weights).value, 0)
+    room = weights.sum(0) - ddof
+    y, partials = (weights * away**2).sum(0) / room, 2 * weights * away / room
+    return Output(y, partials, np.ones_like(v) * abs(partials).max(0, initial=0), defined=room > 0)
 
 
-def deviation(v, keep, ddof=0):
-    y, partials, sizes, _ = variance(v, keep, ddof)
+@reduction("std")
+def deviation(v, keep, weights=1.0, ddof=0):
+    y, partials, sizes, _, defined = variance(v, keep, weights, ddof)
     slope = np.where(y == 0, 0, 0.5 / np.sqrt(y))
-    return Output(np.sqrt(y), partials * slope, sizes * slope)
+    return Output(np.sqrt(y), partials * slope, sizes * slope, defined=defined)
 
 
-def median(v, keep):
+@reduction("logsumexp", -np.inf)
+def logsumexp(v, keep):
+    y = np.logaddexp.reduce(np.where(keep, v, -np.inf), initial=-np.inf)
+    return Output(y, np.where(y == -np.inf, 0, np.exp(v - y)))
+
+
+@reduction("quantile")
+def quantile(v, keep, q):
     y, partials = np.zeros(v.shape[1]), np.zeros(v.shape)
     for column in np.flatnonzero(keep.any(0)):
         rows = np.flatnonzero(keep[:, column])
         ranked = rows[np.argsort(v[rows, column], kind="stable")]
-        middles = ranked[[(len(rows) - 1) // 2, len(rows) // 2]]
+        rank, share = divmod(round(float(q) * (len(rows) - 1), 9), 1)
+        shares = dict(zip(ranked[int(rank) :], [1 - share, share][: 1 + (share > 0)], strict=False))
         if len(nans := rows[np.isnan(v[rows, column])]):
-            middles = nans[[0, 0]]
-        y[column] = v[middles, column].mean()
-        np.add.at(partials, (middles, column), 0.5)
+            shares = {nans[0]: 1}
+        for row, part in shares.items():
+            y[column] += part * v[row, column]
+            partials[row, column] = part
     return Output(y, partials)
+
+
+@reduction("median")
+def median(v, keep):
+    return quantile(v, keep, 0.5)
+
+
+# These add terms of either sign, so their error is bounded by the size of the terms.
+CANCELLING = (total, mean, logsumexp, quantile, median)

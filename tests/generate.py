@@ -81,5 +81,12 @@ def mask_for(rng, shape):
     return rng.random([pick(rng, [n, n, 1]) for n in shape]) < pick(rng, [0.2, 0.7])
 
 
+def weights_for(rng, shape):
+    """Half the time, weights that broadcast over some axes. Their sums are exact."""
+    if rng.integers(2):
+        return None
+    return rng.choice(np.float32([0, 0, 0.25, 1, 3]), [pick(rng, [n, n, 1]) for n in shape])
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)

@@ -1,7 +1,7 @@
 """The kinds of op. Each can draw a random call, and can answer any call from the reference.
 
 `draw(rng, large)` gives an input's shape and options. `expect(formula, x, **options)` takes the
-options as a user may spell them.
+options as a user may spell them. A kind lists its `methods` if some platforms share theirs.
 """
 
 import generate
@@ -59,6 +59,7 @@ def _reshaped(result, function):
 
 
 class Windows:
+    general, layer = "pool", "Pool"
     infer, draw = jaxops.pool_shape, generate.geometry
 
     def expect(formula, x, window, **options):
@@ -66,6 +67,7 @@ class Windows:
 
 
 class Patches:
+    methods = "cpu", "gpu"
     infer = jaxops.sliding_windows_shape
 
     def draw(rng, large):
@@ -79,6 +81,7 @@ class Patches:
 
 
 class Overlaps:
+    methods = "cpu", "gpu"
     infer = None
 
     def draw(rng, large):
@@ -94,6 +97,8 @@ class Overlaps:
 
 
 class Reductions:
+    methods = "plain", "cpu", "gpu"
+    general, layer = "reduce", "Reduce"
     infer = jaxops.reduce_shape
 
     def draw(rng, large):
@@ -109,6 +114,8 @@ class Reductions:
 
 
 class GlobalPools:
+    methods = "plain", "cpu", "gpu"
+    general, layer = "global_pool", "GlobalPool"
     infer = jaxops.global_pool_shape
 
     def draw(rng, large):
@@ -120,6 +127,7 @@ class GlobalPools:
 
 
 class Bins:
+    general, layer = "adaptive_pool", "AdaptivePool"
     infer = jaxops.adaptive_pool_shape
 
     def draw(rng, large):
@@ -136,6 +144,7 @@ class Bins:
 
 
 class Unpooling:
+    methods = "plain", "cpu"
     infer = jaxops.unpool_shape
 
     def draw(rng, large):
@@ -158,6 +167,7 @@ def _fill(rng):
 
 
 class Pads:
+    methods = "plain", "cpu"
     infer = jaxops.pad_shape
 
     def draw(rng, large):
@@ -174,6 +184,7 @@ class Pads:
 
 
 class Sizes:
+    methods = "plain", "cpu"
     infer = jaxops.pad_to_size_shape
 
     def draw(rng, large):
@@ -191,6 +202,7 @@ class Sizes:
 
 
 class Multiples:
+    methods = "plain", "cpu"
     infer = jaxops.pad_to_multiple_shape
 
     def draw(rng, large):
@@ -204,6 +216,8 @@ class Multiples:
 
 
 class Segments:
+    methods = "plain", "cpu"
+    general, layer = "segment_reduce", "SegmentPool"
     infer = jaxops.segment_shape
 
     def draw(rng, large):

@@ -78,7 +78,17 @@ def _shaped(cotangent, shape):
 
 @np.errstate(all="ignore")
 def pool(
-    formula, x, taps, *, cotangent=1.0, mask=None, empty=None, count_include_pad=False, **options
+    formula,
+    x,
+    taps,
+    *,
+    cotangent=1.0,
+    mask=None,
+    weights=None,
+    empty=None,
+    min_count=1,
+    count_include_pad=False,
+    **options,
 ):
     """Apply a formula to the elements that `taps` lists. Pooled axes are kept."""
     axes = sorted(taps)
@@ -97,6 +107,8 @@ def pool(
 
     flat = rows(np.asarray(x).astype(np.float64), x.shape, lengths)
     keep = rows(_kept(mask, x.ndim), x.shape, lengths)
+    if weights is not None:
+        weights = rows(_with_rank(weights, x.ndim).astype(float), x.shape, lengths)
     g = rows(_shaped(cotangent, output_shape), output_shape, counts)
     (values, terms), indices = np.zeros((2, *g.shape)), np.full(g.shape, -1)
     gradient, gradient_terms = np.zeros((2, *flat.shape))
@@ -106,15 +118,18 @@ def pool(
         if count_include_pad:
             padded = math.prod(len(t.real) + t.padding for t in per_axis)
             options["counted_padding"] = padded - len(at)
-        values[j], partials, sizes, winner = formula(flat[at], keep[at], **options)
-        partials = np.where(keep[at], partials, 0)
-        sizes = abs(partials) if sizes is None else np.where(keep[at], sizes, 0)
-        if formula in (formulas.total, formulas.mean, formulas.median):
+        if weights is not None:
+            options["weights"] = weights[at]
+        y, partials, sizes, winner, defined = formula(flat[at], keep[at], **options)
+        live = defined & (keep[at].sum(0) >= min_count)
+        values[j] = np.where(live, y, formula.empty if empty is None else empty)
+        partials = np.where(keep[at] & live, partials, 0)
+        sizes = abs(partials) if sizes is None else np.where(keep[at] & live, sizes, 0)
+        if formula in formulas.CANCELLING:
             terms[j] = abs(partials * flat[at]).sum(0, where=partials != 0)
+            terms[j] += formula is formulas.logsumexp  # the logarithm of a rounded sum
         if winner is not None:
-            indices[j] = np.append(at, -1)[winner]
-        if empty is not None:
-            values[j] = np.where(keep[at].sum(0) > options.get("ddof", 0), values[j], empty)
+            indices[j] = np.where(live, np.append(at, -1)[winner], -1)
         gradient[at] += g[j] * partials
         gradient_terms[at] += abs(g[j]) * sizes
     values, terms, indices = (restored(a, counts) for a in (values, terms, indices))
@@ -122,36 +137,42 @@ def pool(
     return Result(values, gradient, terms, gradient_terms, indices)
 
 
+def _with_rank(a, rank):
+    return np.reshape(a, np.shape(a) + (1,) * (rank - np.ndim(a)))
+
+
 def _kept(mask, rank):
-    mask = np.asarray(True if mask is None else mask) != 0
-    return mask.reshape(mask.shape + (1,) * (rank - mask.ndim))
+    return _with_rank(np.asarray(True if mask is None else mask) != 0, rank)
 
 
 def _by_segment(of_row, x, ids, count, mask, cotangent, length):
-    """Join `of_row(x, taps, mask, cotangent)` over the batch axes."""
+    """Join `of_row(row, taps, mask, cotangent)` over the batch axes."""
     axis, keep = ids.ndim - 1, np.broadcast_to(_kept(mask, x.ndim), x.shape)
     ids = np.broadcast_to(ids, x.shape[: ids.ndim])
     g = _shaped(cotangent, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
     whole = Result(*(np.zeros(a.shape) for a in (g, x, g, x, g)))
     for row in np.ndindex(x.shape[:axis]):
         taps = [Taps(np.flatnonzero(ids[row] == segment)) for segment in range(count)]
-        for field, part in zip(whole, of_row(x[row], taps, keep[row], g[row]), strict=True):
+        for field, part in zip(whole, of_row(row, taps, keep[row], g[row]), strict=True):
             field[row] = part
     return whole
 
 
-def segments(formula, x, ids, count, *, cotangent=1.0, mask=None, **options):
-    def of_row(x, taps, keep, g):
-        return pool(formula, x, {0: taps}, cotangent=g, mask=keep, **options)
+def segments(formula, x, ids, count, *, cotangent=1.0, mask=None, weights=None, **options):
+    def of_row(row, taps, keep, g):
+        own = (
+            None if weights is None else np.broadcast_to(_with_rank(weights, x.ndim), x.shape)[row]
+        )
+        return pool(formula, x[row], {0: taps}, cotangent=g, mask=keep, weights=own, **options)
 
     return _by_segment(of_row, x, ids, count, mask, cotangent, count)
 
 
 def softmax(x, ids, count, *, cotangent=1.0, mask=None):
-    def of_row(x, taps, keep, g):
-        y, gradient, terms = np.zeros((3, *x.shape))
+    def of_row(row, taps, keep, g):
+        y, gradient, terms = np.zeros((3, *g.shape))
         for at, *_ in taps:
-            weights = np.exp(np.where(keep[at], x[at].astype(float), -np.inf))
+            weights = np.exp(np.where(keep[at], x[row][at].astype(float), -np.inf))
             y[at] = weights / np.maximum(weights.sum(0), 1e-300)
             gradient[at] = y[at] * (g[at] - (g[at] * y[at]).sum(0))
             terms[at] = y[at] * (abs(g[at]) + abs(g[at] * y[at]).sum(0))

@@ -18,12 +18,15 @@ import jaxops.nnx
 
 MODULES = [jaxops, jaxops.nnx, jaxops.linen]
 MODULES += [getattr(jaxops.compat, name) for name in jaxops.compat.__all__]
+LEVELS = ("core", "methods", "routines", "groups", "reductions", "layout")
 PACKAGE = pathlib.Path(jaxops.__file__).parent
 
 
 def test_the_catalogue_has_every_op_and_layer():
     shapes = {entry.kind.infer.__name__ for entry in catalogue.OPS.values() if entry.kind.infer}
-    assert sorted([*catalogue.NAMES, *shapes, "pool_mask", "portable"]) == jaxops.__all__
+    general = [kind.general for kind in catalogue.GEOMETRIES]
+    others = ["pool_lengths", "pool_mask", "portable"]
+    assert sorted([*catalogue.RELEASED, *general, *shapes, *others]) == jaxops.__all__
     layers = sorted({entry.layer for entry in catalogue.OPS.values()} - {None})
     assert jaxops.nnx.__all__ == jaxops.linen.__all__ == [*layers, "summary"]
 
@@ -39,17 +42,19 @@ def test_every_public_name_has_an_example(module):
 
 @pytest.mark.parametrize("module", [jaxops.nnx, jaxops.linen])
 @pytest.mark.parametrize(
-    "name", [name for name, e in catalogue.OPS.items() if e.layer not in (None, "SegmentPool")]
+    "name", [n for n in catalogue.RELEASED if catalogue.OPS[n].layer not in (None, "SegmentPool")]
 )
 def test_layers_show_the_options_of_their_functions(name, module):
     def defaults(parameters, others):
         return {key: p.default for key, p in parameters.items() if key not in others}
 
     layer, arrays = getattr(module, catalogue.OPS[name].layer), ("x", "values", "indices", "boxes")
-    expected = defaults(catalogue.parameters(name), (*arrays, "mask", "weights"))
+    expected = defaults(
+        inspect.signature(getattr(jaxops, name)).parameters, (*arrays, "mask", "weights")
+    )
     expected |= {"output_size": None} if name == "max_unpool" else {}
-    parameters = inspect.signature(layer.__init__).parameters
-    assert defaults(parameters, ("self", "parent", "name", "learn_p")) == expected
+    parameters = inspect.signature(layer).parameters
+    assert defaults(parameters, ("parent", "name", "learn_p")) == expected
     assert all(f"{key}: " in pydoc.render_doc(layer) for key in expected)
 
 
@@ -77,6 +82,10 @@ def imports(path):
         ("", ("jax._src.", "flax.core.")),
         ("_plan", ("jax.", "numpy.", "jaxops._kernels.", "jaxops._ops.")),
         ("_kernels", ("flax.", "jaxops._ops.")),
+        ("_kernels/core", tuple(f"jaxops._kernels.{name}." for name in LEVELS[1:])),
+        ("_kernels/methods", tuple(f"jaxops._kernels.{name}." for name in LEVELS[2:])),
+        ("_kernels/routines", tuple(f"jaxops._kernels.{name}." for name in LEVELS[3:])),
+        ("_kernels/groups", tuple(f"jaxops._kernels.{name}." for name in LEVELS[4:])),
         ("_ops", ("flax.", "jaxops._layers.")),
         ("_layers", ("jaxops._kernels.",)),
         ("compat", ("flax.", "jaxops._kernels.")),
@@ -85,11 +94,21 @@ def imports(path):
 def test_calls_travel_one_way(folder, forbidden):
     files = list((PACKAGE / folder).rglob("*.py"))
     assert files
-    assert [(f.name, n) for f in files for n in imports(f) if n.startswith(forbidden)] == []
+    found = [(f.name, n) for f in files for n in imports(f) if n.startswith(forbidden)]
+    assert set(found) <= {("onnx.py", "flax.linen.")}  # which it imports when it is called
 
 
 @pytest.mark.parametrize("module", [jaxops.nnx, jaxops.linen])
-def test_the_type_stubs_have_every_layer(module):
+def test_the_type_stubs_are_the_configurations_and_no_more(module):
     stub = ast.parse(pathlib.Path(module.__file__).with_suffix(".pyi").read_text())
-    classes = {node.name for node in stub.body if isinstance(node, ast.ClassDef)}
-    assert set(module.__all__) - classes == {"summary"}
+    classes = {n.name: n for n in stub.body if isinstance(n, ast.ClassDef) and n.name[0] != "_"}
+    assert [*classes, "summary"] == module.__all__
+    for name, node in classes.items():
+        config = getattr(module, name)._config_class
+        generic = "[Indices]" * ("return_indices" in inspect.signature(config).parameters)
+        assert ast.unparse(node.bases[0]) == f"{config.__module__.split('.')[-1]}.{name}{generic}"
+        assert [ast.unparse(line) for line in node.body] in (["..."], ["p: nnx.Param[Array]"])
+
+
+def test_an_nnx_layer_has_the_signature_of_its_call():
+    assert list(inspect.signature(jaxops.nnx.AvgPool(2)).parameters) == ["x", "mask", "weights"]

@@ -172,7 +172,8 @@ NONSENSE = [
 ]
 
 
-@pytest.mark.parametrize("name", catalogue.NAMES)
+@pytest.mark.filterwarnings("ignore:max_unpool")
+@pytest.mark.parametrize("name", catalogue.RELEASED)
 def test_nonsense_is_answered_rightly_or_refused_clearly(name):
     function, x = getattr(jaxops, name), catalogue.sample(shape=(2, 5, 4, 3))
     options = catalogue.options(name, x.shape)
@@ -199,12 +200,14 @@ def test_nonsense_is_answered_rightly_or_refused_clearly(name):
     for index in generate.generator(name).permutation(len(accepted))[: len(generate.seeds(2))]:
         result = jax.tree.leaves(function(**accepted[index]))[0]
         options = {k: v for k, v in accepted[index].items() if k not in (first, "return_indices")}
-        if options.pop("weights", None) is None:
-            assert_values(result, catalogue.expect(name, x, **options))
+        assert_values(result, catalogue.expect(name, x, **options))
 
 
 @pytest.mark.parametrize(
-    "name", {e.kind.infer: name for name, e in catalogue.OPS.items() if e.kind.infer}.values()
+    "name",
+    {
+        e.kind.infer: name for name, e in catalogue.OPS.items() if e.kind.infer and ":" not in name
+    }.values(),
 )
 def test_shape_functions_refuse_nonsense_clearly(name):
     infer = catalogue.OPS[name].kind.infer
@@ -222,3 +225,25 @@ def test_shape_functions_refuse_nonsense_clearly(name):
                 )
             else:
                 assert all(size is None or (type(size) is int and size >= 0) for size in shape)
+
+
+def test_a_window_where_unpooling_wants_a_size_is_warned_of():
+    values, indices = jaxops.max_pool(jnp.ones((1, 12, 12, 1)), 2, return_indices=True)
+    with pytest.warns(UserWarning, match="output_size=2 .* size of the output") as caught:
+        assert jaxops.max_unpool(values, indices, 2).shape == (1, 2, 2, 1)
+    assert caught[0].filename == __file__
+    for size in (3, (2, 2)):  # a warning would be an error here
+        jaxops.max_unpool(values, indices, size)
+
+
+@pytest.mark.parametrize(
+    ("shape", "boxes", "size", "message"),
+    [
+        ((33, 8192, 8192, 1), (1, 5), 2, "beyond int32"),
+        ((1, 64, 64, 4), (1000, 5), 1000, "past the size limit"),
+        ((2, 64, 64, 4), (2, 500, 4), 1000, "past the size limit"),
+    ],
+)
+def test_boxes_past_the_limits(shape, boxes, size, message):
+    specs = (jax.ShapeDtypeStruct(s, "float32") for s in (shape, boxes))
+    assert message in refusal(jax.eval_shape, lambda *a: jaxops.roi_align(*a, size), *specs)[1]

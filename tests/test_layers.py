@@ -1,5 +1,7 @@
 import dataclasses
+import functools
 import inspect
+import pickle
 
 import catalogue
 import flax.linen as nn
@@ -21,34 +23,88 @@ MODULES = [jaxops.nnx, jaxops.linen]
 
 def apply(layer, *args, **kwargs):
     if isinstance(layer, nn.Module):
+        if type(layer).__module__ == "jaxops.linen" and not getattr(layer, "learn_p", False):
+            return layer.apply({}, *args, **kwargs)
         return layer.init_with_output(KEY, *args, **kwargs)[0]
     return layer(*args, **kwargs)
+
+
+def program(function, x):
+    return jax.make_jaxpr(function)(x)
 
 
 @pytest.mark.parametrize("name", [name for name, e in catalogue.OPS.items() if e.layer])
 def test_layers_equal_their_functions(name):
     x, accepted = catalogue.sample(shape=(1, 12, 6, 2)), catalogue.parameters(name)
-    optional = {"empty": -3, "return_indices": True, "count_include_pad": True, "p": 2.5, "ddof": 1}
+    optional = {"empty": -3, "return_indices": True, "p": 2.5, "ddof": 1, "min_count": 2}
     optional |= {"eps": 1.0, "dilation": [1, 2], "aligned": True, "weights": x}
     optional |= {"mask": (x > 1.2) * np.array([1, 0])}
     options = catalogue.options(name, x.shape) | {k: optional[k] for k in optional if k in accepted}
-    expected = getattr(jaxops, name)(x, **options)
-    options |= {"reduction": name.removeprefix("segment_")} if "segment" in name else {}
+    expected = program(lambda x: catalogue.function(name)(x, **options), x)
+    if (
+        hasattr(catalogue.OPS[name].kind, "layer")
+        and catalogue.OPS[name].kind.layer == catalogue.OPS[name].layer
+    ):
+        options["reduction"] = catalogue.REDUCTION[catalogue.OPS[name].formula]
     for module in MODULES:
         layer = getattr(module, catalogue.OPS[name].layer)
         at_call = {
             k: options[k] for k in inspect.signature(layer.__call__).parameters if k in options
         }
-        layer = layer(**{key: options[key] for key in options if key not in at_call})
-        jax.tree.map(assert_close, apply(layer, x, **at_call), expected)
+        fixed = {"learn_p": False} if "p" in options else {}
+        layer = layer(**{key: options[key] for key in options if key not in at_call}, **fixed)
+        found = program(functools.partial(apply, layer, **at_call), x)
+        assert str(found) == str(expected)
+        assert all(map(np.array_equal, found.consts, expected.consts))
         shapes = catalogue.shape_arguments(layer.output_shape, at_call)
-        assert layer.output_shape(x.shape, **shapes) == jax.tree.leaves(expected)[0].shape
+        assert layer.output_shape(x.shape, **shapes) == expected.out_avals[0].shape
 
 
 @pytest.mark.parametrize("module", MODULES)
 def test_a_pool_gives_the_mask_of_its_output(module):
     mask = module.MedianPool(2).output_mask([[1, 0, 0, 0]], (None, 4, 7))
     assert mask.tolist() == [[True, False]]
+    mask = module.Pool("max", 2, min_count=2).output_mask([[1, 1, 1, 0]], (None, 4, 7))
+    assert mask.tolist() == [[True, False]]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_a_general_layer_takes_any_option_at_its_default(module):
+    defaults = {"ddof": 0, "p": None, "eps": 1e-6, "q": None, "count_include_pad": False}
+    assert apply(module.Pool("SUM", 2, **defaults), jnp.array([1, 2])).tolist() == [3]
+    assert apply(module.Reduce("lp"), jnp.array([3.0, 4.0])) == 5
+    counting = module.Pool("avg", 2, padding=1, count_include_pad=True)
+    assert apply(counting, jnp.array([2.0, 4.0])).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "more", "start"),
+    [
+        ("Pool", ("lp", 2), (), 2),
+        ("AdaptivePool", ("gem", 1), (), 3),
+        ("GlobalPool", ("gem",), (), 3),
+        ("Reduce", ("lp",), (), 2),
+        ("SegmentPool", ("gem",), (np.zeros(2, int), 1), 3),
+    ],
+)
+def test_a_general_layer_learns_its_exponent(name, arguments, more, start):
+    x, scale = jnp.array([1.0, 3.0]), 0.5 if arguments[0] == "gem" else 1
+    above, below = ((scale * (1 + 3**p)) ** (1 / p) for p in (start + 1e-6, start - 1e-6))
+    layer, linen = (getattr(module, name)(*arguments, learn_p=True) for module in MODULES)
+    variables = linen.init(KEY, x, *more)
+    for stored in (layer.p[...], variables["params"]["p"]):
+        np.testing.assert_array_equal(stored, np.float32(start), strict=True)
+    slopes = [
+        nnx.grad(lambda layer: layer(x, *more).sum())(layer)["p"][...],
+        jax.grad(lambda v: linen.apply(v, x, *more).sum())(variables)["params"]["p"],
+    ]
+    assert_close(slopes, [(above - below) / 2e-6] * 2)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_layers_can_be_pickled(module):
+    layer = pickle.loads(pickle.dumps(module.MaxPool(2, strides=1)))
+    assert apply(layer, jnp.array([1, 2, 4])).tolist() == [2, 4]
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -138,7 +194,12 @@ def test_an_exponent_is_stored_in_the_shape_given(p):
         ("MaxUnpool", {"axes": (1, 1)}, "axes=.* repeats"),
         ("AdaptiveMaxPool", {"output_size": 1.5}, "output_size=1.5"),
         ("ReduceMin", {"return_indices": "yes"}, "return_indices='yes'"),
-        ("SegmentPool", {"reduction": "median"}, "reduction='median'"),
+        ("SegmentPool", {"reduction": "mode"}, "reduction='mode'"),
+        ("Reduce", {"reduction": "quantile"}, "reduction='quantile' has no default for q"),
+        ("GlobalPool", {"reduction": "max", "learn_p": True}, "learn_p=True has no effect"),
+        ("Pool", {"reduction": "gem", "window": 2, "p": [2, 3]}, "p has shape"),
+        ("LpPool", {"window": 2, "p": [2, 3]}, "p"),
+        ("SumPool", {"window": 2, "min_count": 0}, "min_count=0"),
         ("SegmentPool", {"reduction": "sum", "ddof": 1}, "ddof=1 has no effect"),
         ("Pad", {"padding": 1, "mode": "mirror"}, "mode='mirror'"),
     ],

@@ -1,27 +1,32 @@
 """Each platform gets its own method, and the CPU's fence holds."""
 
 import functools
+import re
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
-from compare import training_step
+from compare import assert_close, interpreted, training_step, under_each_method
 
 import jaxops
-from jaxops._kernels import methods
+from jaxops._kernels.core.barriers import CPU_NEEDS_FENCE, NoBarrier
+from jaxops._kernels.methods import choice
 
 X = jax.ShapeDtypeStruct((2, 16, 16, 8), "float32")
 STEM = functools.partial(jaxops.max_pool, window=3, strides=2, padding=1)
-MARKS = ("while", "optimization_barrier", "reduce_window", "select_and_scatter")
+CPU_BARRIER = "while" if CPU_NEEDS_FENCE else "optimization_barrier"
+MARKS = (CPU_BARRIER, "optimization_barrier", "reduce_window", "select_and_scatter")
 
 
 def marks(program):
-    return {mark for mark in MARKS if f"stablehlo.{mark}" in program}
+    return {mark for mark in ("while", *MARKS) if f"stablehlo.{mark}" in program}
 
 
 @pytest.mark.parametrize(
     ("platform", "has", "lacks"),
     [
-        ("cpu", {"while"}, {"reduce_window", "select_and_scatter"}),
+        ("cpu", {CPU_BARRIER}, {"reduce_window", "select_and_scatter"}),
         ("cuda", {"optimization_barrier"}, {"while", "select_and_scatter"}),
         ("tpu", {"reduce_window", "select_and_scatter"}, {"while"}),
     ],
@@ -48,7 +53,33 @@ def test_the_fence_keeps_a_stage_from_being_computed_in_every_tap_of_the_next():
     cpu = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
     fenced = stored_stages()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(methods, "Fence", methods.Storage)
+        patch.setattr(choice, "Fence" if CPU_NEEDS_FENCE else "Barrier", NoBarrier)
         unfenced = stored_stages()
     jax.clear_caches()
     assert unfenced < fenced == 2  # of three stages, the last is the result
+
+
+def test_what_reads_its_input_twice_has_it_computed_once():
+    """Two copies of a producer may be rounded differently, though they need not be on every CPU."""
+
+    def products(op):
+        step = jax.jit(lambda u, w: op(u * w + 0.5)).lower(X, X).compile()
+        return len(re.findall(r'multiply\(.*op_name="jit\(<lambda>\)/mul"', step.as_text()))
+
+    ids = np.zeros((2, 16), int)
+    assert products(lambda x: jaxops.segment_max(x, ids, 2, return_indices=True)) == 1
+    assert products(lambda x: jaxops.var_pool(x, 3, strides=1)) == 1
+    assert products(lambda x: jaxops.reduce_var(x, 1)) == 1
+
+
+def test_the_tpu_adds_the_cotangents_of_a_max_in_their_own_dtype():
+    x = jnp.zeros((25, 25), "bfloat16").at[12, 12].set(1)
+
+    def sent(x):
+        y, backward = jax.vjp(lambda x: jaxops.max_pool(x, (13, 13), strides=1), x)
+        return backward(jnp.full_like(y, 0.1))[0][12, 12].astype("float32")
+
+    *widened, narrow = under_each_method(sent, x)
+    assert_close(np.float32(widened).astype(jnp.bfloat16), [16.9] * 3)
+    specified = interpreted(lambda x: sent(x.astype("bfloat16")), np.float32(x), platform="tpu")
+    assert narrow == specified > 18

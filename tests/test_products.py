@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compare import assert_close, under_each_method
+from compare import assert_close, interpreted, under_each_method
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -72,3 +72,11 @@ def test_the_gradient_when_only_the_whole_underflows(product):
 def test_complex_factors(product):
     x = np.complex64([3e30j, 2e30, 1e-30 + 1e-30j, 1e-30j])
     np.testing.assert_allclose(product(x), -6 - 6j, rtol=1e-6)
+
+
+def test_a_subnormal_factor_counts_as_zero_on_hardware_that_keeps_it():
+    """The CPU flushes such numbers, but StableHLO's interpreter, like a GPU, does not."""
+    x = np.float32([1e-39, 1e30, 2])
+    for function in (jaxops.reduce_prod, lambda x: jax.value_and_grad(jaxops.reduce_prod)(x)[0]):
+        assert interpreted(function, x, platform="cuda") == 0
+    assert interpreted(jnp.prod, x, platform="cuda") > 0

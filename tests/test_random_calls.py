@@ -10,22 +10,20 @@ import jax.numpy as jnp
 import kinds
 import numpy as np
 import pytest
-from catalogue import NAMES, OPS
+from catalogue import CHECKED, COVER, OPS
 from compare import assert_close, assert_values, check_values_and_gradient, under_each_method
 from generate import seeds
 
-import jaxops
-
-# The gradients of these are not defined beside NaN or inf.
-CURVED = (formulas.product, formulas.norm, formulas.power_mean, formulas.variance)
-CURVED += (formulas.deviation,)
+# The gradients of curved reductions are not defined beside NaN or inf.
+STRAIGHT = ("sum", "mean", "max", "min", "median", "quantile")
+CURVED = [formula for name, formula in formulas.BY_NAME.items() if name not in STRAIGHT]
 # These have tests of their own for NaN and inf.
 FINITE_ONLY = ("roi_align", "segment_softmax")
 
 
 def random_call(name, rng, large):
     shape, options = catalogue.random_call(name, rng, large)
-    function = functools.partial(getattr(jaxops, name), **options)
+    function = functools.partial(catalogue.function(name), **options)
     return shape, function, functools.partial(catalogue.expect, name, **options)
 
 
@@ -38,26 +36,31 @@ def data(name, rng, shape, dtype="float32", *, hostile):
     return x
 
 
-@pytest.mark.parametrize("seed", seeds(2))
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "seed"), [(name, seed) for name in CHECKED for seed in seeds(1 + (name in COVER))]
+)
 def test_values_and_gradients(name, seed):
     rng = generate.generator(name, seed)
     shape, function, expect = random_call(name, rng, large=seed % 2)
     x = data(name, rng, shape, hostile=OPS[name].formula not in CURVED and rng.integers(2))
-    check_values_and_gradient(function, x, lambda g: expect(x, cotangent=g), rng)
+    check_values_and_gradient(
+        function, x, lambda g: expect(x, cotangent=g), rng, catalogue.methods(name)
+    )
 
 
 @pytest.mark.parametrize("seed", seeds(1))
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_half_precision_gradients(name, seed):
     rng = generate.generator("half", name, seed)
     shape, function, expect = random_call(name, rng, large=False)
     x = data(name, rng, shape, generate.pick(rng, ["float16", "bfloat16"]), hostile=False)
-    check_values_and_gradient(function, x, lambda g: expect(x, cotangent=g), rng)
+    check_values_and_gradient(
+        function, x, lambda g: expect(x, cotangent=g), rng, catalogue.methods(name)
+    )
 
 
 @pytest.mark.parametrize("seed", seeds(1))
-@pytest.mark.parametrize("name", [name for name in NAMES if OPS[name].formula in CURVED])
+@pytest.mark.parametrize("name", [name for name in COVER if OPS[name].formula in CURVED])
 def test_tangents(name, seed):
     """These have a forward mode of their own. Against any cotangent, it must equal the gradient."""
     rng = generate.generator("tangents", name, seed)
@@ -66,7 +69,9 @@ def test_tangents(name, seed):
     cotangent = rng.integers(-4, 5, jax.eval_shape(function, x).shape)
     expected = expect(x, cotangent=cotangent)
     wanted, terms = (expected.gradient * direction).sum(), expected.gradient_terms * abs(direction)
-    for _, tangent in under_each_method(lambda *v: jax.jvp(function, v[:1], v[1:]), x, direction):
+    for _, tangent in under_each_method(
+        lambda *v: jax.jvp(function, v[:1], v[1:]), x, direction, methods=catalogue.methods(name)
+    ):
         assert_close(np.float32((np.float64(tangent) * cotangent).sum()), wanted, terms.sum())
 
 
@@ -74,7 +79,9 @@ def call_that_leaves_elements_out(name, rng, masked):
     while True:
         shape, options = catalogue.random_call(name, rng, large=False)
         options["mask"] = options["mask"] if masked else None
-        grouping = {key: options[key] for key in options if key not in catalogue.CHOICES}
+        grouping = {
+            key: options[key] for key in options if key not in (*catalogue.CHOICES, "weights")
+        }
         sums = functools.partial(OPS[name].kind.expect, formulas.total, np.ones(shape), **grouping)
         is_read = sums(cotangent=np.ones_like(sums().values)).gradient > 0
         if is_read.any() and not is_read.all():
@@ -87,7 +94,7 @@ def call_that_leaves_elements_out(name, rng, masked):
     [(name, True, {}) for name in catalogue.taking("mask") if OPS[name].formula in CURVED]
     + [
         (name, False, more)
-        for name in NAMES
+        for name in COVER
         for more in ([{"p": 2}, {"p": 3}] if name == "lp_pool" else [{}])
         if OPS[name].formula in CURVED and OPS[name].kind in (kinds.Windows, kinds.Segments)
     ],
@@ -95,11 +102,13 @@ def call_that_leaves_elements_out(name, rng, masked):
 def test_an_element_that_is_left_out_may_hold_anything(name, masked, more, seed):
     rng = generate.generator("left out", name, seed)
     is_read, options = call_that_leaves_elements_out(name, rng, masked)
-    function = functools.partial(getattr(jaxops, name), **options | more)
+    function = functools.partial(catalogue.function(name), **options | more)
     expect = functools.partial(catalogue.expect, name, **options | more)
     x = data(name, rng, is_read.shape, hostile=False)
     spoilt = np.where(is_read, x, np.resize(np.float32([np.nan, np.inf, -np.inf, 3e38]), x.shape))
-    check_values_and_gradient(function, spoilt, lambda g: expect(x, cotangent=g), rng)
+    check_values_and_gradient(
+        function, spoilt, lambda g: expect(x, cotangent=g), rng, catalogue.methods(name)
+    )
 
 
 def result_dtype(name, x):
@@ -113,12 +122,12 @@ def result_dtype(name, x):
 
 
 @pytest.mark.parametrize("seed", seeds(1))
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_dtypes_and_indices(name, seed):
     """Every dtype is traced. Each seed runs two of them."""
     rng = generate.generator("dtypes", name, seed)
     shape, function, expect = random_call(name, rng, large=bool(rng.integers(2)))
-    indexed = {"return_indices": True} if name in catalogue.taking("return_indices") else {}
+    indexed = {"return_indices": True} if "return_indices" in catalogue.parameters(name) else {}
     run = generate.pick(rng, generate.FLOATS), generate.pick(rng, generate.DTYPES[4:])
     for dtype in generate.DTYPES:
         x = data(name, rng, shape, dtype, hostile=True)
@@ -127,9 +136,11 @@ def test_dtypes_and_indices(name, seed):
             if dtype not in run:
                 continue
             expected = expect(x)
-            if indexed or name == "global_max_pool":
+            if indexed:
                 expected = expected._replace(values=expected.values.clip(*limits(dtype)))
-            for result in under_each_method(functools.partial(function, **indexed), x):
+            for result in under_each_method(
+                functools.partial(function, **indexed), x, methods=catalogue.methods(name)
+            ):
                 assert_values(result[0] if indexed else result, expected)
                 if indexed:
                     np.testing.assert_array_equal(

@@ -78,3 +78,28 @@ def test_results_recorded_from_torchvision(case):
     y, gradient = jax.jit(training_step(align))(np.float32(RECORDED["x"]), cotangent)
     assert_close(y, case["values"], terms=1)
     assert_close(gradient, case["gradient_of_sum"], terms=1)
+
+
+@pytest.mark.parametrize("bins", [3, 7, 11, 14])
+def test_a_whole_number_of_pixels_to_a_bin_gives_as_many_samples(bins):
+    x = catalogue.sample(shape=(1, 2, 9 * bins, 1))
+    boxes = np.float32([[0, 0.25, 0, 0.25 + count * bins, 1] for count in range(1, 9)])
+    expected = catalogue.expect("roi_align", x, boxes=boxes, output_size=(1, bins))
+    assert_close(jaxops.roi_align(x, boxes, (1, bins)), expected.values, expected.terms)
+
+
+@pytest.mark.parametrize("spoilt", [np.nan, np.inf])
+def test_a_portable_gradient_gives_a_spoilt_pixel_its_weight(spoilt):
+    x, boxes = np.ones((1, 4, 4, 1), np.float32), np.float32([[0, 0.3, 0.4, 2.2, 2.9]])
+    expected = catalogue.expect("roi_align", x, boxes=boxes, output_size=2).gradient
+    x[0, 1, 1] = spoilt
+    with jaxops.portable():
+        gradient = jax.jit(jax.grad(lambda x: jaxops.roi_align(x, boxes, 2).sum()))(x)
+    assert_close(gradient, expected, terms=1)
+
+
+def test_a_vmap_of_no_boxes_or_no_images():
+    x, boxes = jnp.ones((0, 1, 4, 4, 2)), jnp.ones((0, 3, 5))
+    for axes, arguments in [(0, (x, boxes)), ((None, 0), (x.sum(0), boxes))]:
+        y = jax.vmap(lambda x, boxes: jaxops.roi_align(x, boxes, 2), axes)(*arguments)
+        assert y.shape == (0, 3, 2, 2, 2)

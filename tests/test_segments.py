@@ -1,12 +1,19 @@
+import catalogue
 import jax
 import jax.numpy as jnp
+import kinds
 import numpy as np
 import pytest
 from compare import assert_close, under_each_method
 
 import jaxops
 
-NAMES = [name for name in jaxops.__all__ if name.startswith("segment") and "shape" not in name]
+NAMES = [name for name in catalogue.CHECKED if catalogue.OPS[name].kind is kinds.Segments]
+
+
+def pool(name, x, ids, count):
+    options = catalogue.own_options(name)
+    return catalogue.function(name)(x, segment_ids=ids, num_segments=count, **options)
 
 
 def test_softmax_does_not_overflow_and_leaves_out_what_takes_no_part():
@@ -33,8 +40,8 @@ def test_ids_of_any_integer_dtype(dtype):
 @pytest.mark.parametrize("name", NAMES)
 def test_no_elements_or_no_segments(name, length, count):
     x, ids = jnp.ones((length, 2)), np.zeros(length, int)
-    y, backward = jax.vjp(lambda x: getattr(jaxops, name)(x, ids, count), x)
-    blank = {"segment_max": -np.inf, "segment_min": np.inf, "segment_prod": 1}.get(name, 0)
+    y, backward = jax.vjp(lambda x: pool(name, x, ids, count), x)
+    blank = getattr(catalogue.OPS[name].formula, "empty", 0)
     assert_close(y, np.full((length if "soft" in name else count, 2), blank))
     assert_close(backward(jnp.ones_like(y))[0], np.zeros(x.shape))
 
@@ -42,7 +49,7 @@ def test_no_elements_or_no_segments(name, length, count):
 @pytest.mark.parametrize("name", NAMES)
 def test_memory_grows_with_the_elements_plus_the_segments(name):
     def step(x, ids):
-        return jax.grad(lambda x: (getattr(jaxops, name)(x, ids, 2000) ** 2).sum())(x)
+        return jax.grad(lambda x: (pool(name, x, ids, 2000) ** 2).sum())(x)
 
     x, ids = jax.ShapeDtypeStruct((2048, 4), "float32"), jax.ShapeDtypeStruct((2048,), "int32")
     used = jax.jit(step).lower(x, ids).compile().memory_analysis().temp_size_in_bytes

@@ -26,7 +26,7 @@ def test_every_small_geometry_has_the_length_of_the_definition(padding):
                 jaxops.pool_shape((n,), k, axes=0, **options)
 
 
-SIZED = [name for name, entry in catalogue.OPS.items() if entry.kind.infer and "soft" not in name]
+SIZED = [name for name in catalogue.COVER if catalogue.OPS[name].kind.infer and "soft" not in name]
 
 
 @pytest.mark.parametrize("name", SIZED)
@@ -34,7 +34,7 @@ def test_inferred_shapes_are_real(name):
     infer = catalogue.OPS[name].kind.infer
     for seed in generate.seeds(3):
         shape, options = catalogue.random_call(name, generate.generator(name, seed), False)
-        function = functools.partial(getattr(jaxops, name), **options)
+        function = functools.partial(catalogue.function(name), **options)
         real = jax.eval_shape(function, jax.ShapeDtypeStruct(shape, "float32")).shape
         assert infer(shape, **catalogue.shape_arguments(infer, options)) == real
 

@@ -28,7 +28,7 @@ def test_extreme_geometries(name, shape, window, stride, padding, dilation):
     options = {"window": window, "strides": stride, "padding": [padding], "dilation": dilation}
     x = generate.data(rng, shape)
     x = np.where(x < 1, -np.inf, x) if name == "max_pool" else x
-    function = functools.partial(getattr(jaxops, name), **options)
+    function = functools.partial(catalogue.function(name), **options)
     check_values_and_gradient(
         function, x, lambda g: catalogue.expect(name, x, cotangent=g, **options), rng
     )
@@ -100,7 +100,11 @@ def test_max_keeps_one_byte_per_output(window, strides):
 @pytest.mark.parametrize("padding", [0, 1])
 @pytest.mark.parametrize(
     ("name", "options"),
-    [(name, {}) for name, entry in catalogue.OPS.items() if entry.kind is kinds.Windows]
+    [
+        (name, catalogue.own_options(name))
+        for name, entry in catalogue.OPS.items()
+        if entry.kind is kinds.Windows
+    ]
     + [("lp_pool", {"p": 3}), ("lp_pool", {"p": 0.5})],
 )
 def test_an_element_spoils_the_tangents_of_its_own_windows_only(name, options, padding):
@@ -108,7 +112,7 @@ def test_an_element_spoils_the_tangents_of_its_own_windows_only(name, options, p
     options = options | {"window": 3, "strides": 1, "padding": padding}
     clean, unit = np.add([0, 1, 5, 6], padding), np.eye(7 + 2 * padding)
     rows = [catalogue.expect(name, x, cotangent=unit[i], **options).gradient for i in clean]
-    pool = functools.partial(getattr(jaxops, name), **options)
+    pool = functools.partial(catalogue.function(name), **options)
     for x[4] in (np.nan, np.inf, 3e38):
         _, tangent = jax.jvp(pool, (x,), (direction,))
         assert_close(tangent[clean], rows @ direction, np.abs(rows) @ direction)

@@ -13,15 +13,40 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops._layers.configs import LayerConfig
+from jaxops._layers import layout, pools
+from jaxops._layers.base import LayerConfig
 from jaxops._plan.errors import BadType, misfit, public_method
+from jaxops._plan.windows import Geometry
 
 METHODS = ("__call__", "output_shape", "output_mask")
+GEOMETRY = (*Geometry.__annotations__, "keepdims")
+
+CONFIGS: dict[str, type[LayerConfig]] = {
+    name: config
+    for module in (pools, layout)
+    for name, config in vars(module).items()
+    if isinstance(config, type) and config.__module__ == module.__name__ and name[0] != "_"
+}
+
+
+def layers(base: type, module: str) -> dict[str, type]:
+    """A subclass of `base` for each configuration, to be found in the public `module`."""
+
+    def layer(name: str, config: Any) -> type:
+        doc = str(inspect.getdoc(config)).replace("jaxops.nnx", module)
+        if hasattr(config, "example"):
+            arguments, shape, result = config.example
+            first = "" if hasattr(config, "reduction") else '"logsumexp", '
+            call = f"{module}.{name}({first}{arguments}).output_shape({shape})"
+            doc += f"\n\nExamples:\n    >>> {call}\n    {result}\n"
+        return type(base)(name, (base,), {"__module__": module, "__doc__": doc}, config=config)
+
+    return {name: layer(name, CONFIGS[name]) for name in sorted(CONFIGS)}
 
 
 def adopt(layer: Any, config: type[LayerConfig]) -> None:
     """Give a class that is about to become a dataclass the fields and methods of `config`."""
-    fields = dataclasses.fields(config)
+    fields = _in_order(config)
     layer.__annotations__ = {field.name: field.type for field in fields}
     for field in fields:
         setattr(layer, field.name, dataclasses.field(default=field.default, kw_only=field.kw_only))
@@ -29,6 +54,13 @@ def adopt(layer: Any, config: type[LayerConfig]) -> None:
         if hasattr(config, name):
             setattr(layer, name, _delegating(getattr(config, name), layer))
     layer._config_class = staticmethod(config)
+
+
+def _in_order(config: Any) -> list[Any]:
+    """A call that gives keywords by position most likely means those of the geometry."""
+    return sorted(
+        dataclasses.fields(config), key=lambda f: (f.kw_only, f.kw_only and f.name not in GEOMETRY)
+    )
 
 
 def _delegating(method: Callable[..., Any], layer: type) -> Callable[..., Any]:
@@ -68,7 +100,8 @@ def explain_misfits(layer: Any, has_own_tail: Callable[[Any], bool] = lambda _: 
 
     `has_own_tail` says whether a surplus positional argument is one that Flax itself takes.
     """
-    init, signature = layer.__init__, inspect.signature(layer._config_class)
+    init, own = layer.__init__, inspect.signature(layer._config_class).parameters
+    signature = inspect.Signature([own[f.name] for f in _in_order(layer._config_class)])
     positional = sum(p.kind != p.KEYWORD_ONLY for p in signature.parameters.values())
 
     @functools.wraps(init)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxops._layers import delegation
-from jaxops._layers.configs import LayerConfig
+from jaxops._layers.base import LayerConfig
 
 
 def _may_be_parent(argument: Any) -> bool:

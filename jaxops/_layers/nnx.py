@@ -1,6 +1,8 @@
 """The base of the NNX layers."""
 
 import dataclasses
+import functools
+import inspect
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,10 +10,20 @@ from flax import nnx
 from jax import Array
 
 from jaxops._layers import delegation
-from jaxops._layers.configs import LayerConfig
+from jaxops._layers.base import LayerConfig
+
+
+class _ConstructorSignature:
+    """`inspect.signature` would show that of NNX's metaclass. An instance keeps its call's."""
+
+    def __get__(self, instance: Any, owner: Any) -> inspect.Signature | None:
+        return (
+            inspect.signature(functools.partial(owner.__init__, None)) if instance is None else None
+        )
 
 
 class Layer(nnx.Module):
+    __signature__ = _ConstructorSignature()
     p: Any
 
     def __init_subclass__(cls, config: type[LayerConfig] | None = None, **options: Any) -> None:

@@ -15,7 +15,8 @@ from jaxops._plan import arguments
 from jaxops._plan.axes import check_mask
 from jaxops._plan.errors import BadType, BadValue, show
 from jaxops._plan.plans import Plan
-from jaxops._plan.sizes import MAX_SIZE, Shape, check_indices_fit, resized
+from jaxops._plan.segments import SegmentPlan, check_segment_mask
+from jaxops._plan.sizes import MAX_SIZE, Shape, resized
 
 Numbers: TypeAlias = ArrayLike | Sequence[Any]
 """A number, or an array of them, which may be nested lists."""
@@ -27,11 +28,36 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
+def _on_host(value: Any) -> Any:
+    """A list, a Series or a tensor as a NumPy array that JAX takes. All else stays as it is."""
+    is_foreign = hasattr(value, "__array__") and not isinstance(value, (Array, np.generic))
+    if not (is_foreign or isinstance(value, (list, tuple))) or is_traced(value):
+        return value
+    if any(isinstance(leaf, range) for leaf in jax.tree.leaves(value)):  # of any length
+        return value
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):
+        found = np.asarray(value)
+        return found if found.dtype.isnative else found.astype(found.dtype.newbyteorder("="))
+    return value
+
+
+def _has_wide_integers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.dtype.itemsize > 4
+
+
 def array(name: str, value: Any) -> Array:
     if isinstance(value, Array):
         if jnp.issubdtype(value.dtype, jax.dtypes.extended):
             raise BadType(f"{name} has dtype {value.dtype}; pass an array of numbers")
         return value
+    value = _on_host(value)
+    if _has_wide_integers(value):
+        room = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
+        if not room.min <= value.min(initial=0) <= value.max(initial=0) <= room.max:
+            raise BadValue(
+                f"{name} holds integers beyond {room.dtype}, which JAX would wrap; "
+                "turn on jax_enable_x64, or pass floats"
+            )
     # JAX would read a string as a dtype, and would expand a range of any length.
     if not any(isinstance(leaf, (str, bytes, range)) for leaf in jax.tree.leaves(value)):
         with contextlib.suppress(TypeError, ValueError, OverflowError):
@@ -49,7 +75,7 @@ def ordered(value: Any, name: str = "x") -> Array:
 
 def flags(value: Any) -> Array:
     """A mask, whatever its shape."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+    if _has_wide_integers(value := _on_host(value)):
         value = value != 0  # before JAX narrows it to 32 bits
     keep = array("mask", value)
     if keep.dtype.kind not in "biu":
@@ -61,22 +87,24 @@ def flags(value: Any) -> Array:
 
 
 def mask(value: Any, plan: Plan) -> Array | None:
-    if value is None:
-        return None
-    keep = flags(value)
-    check_mask(keep.shape, plan.shape, plan.axes)
-    return keep
+    return None if value is None else _per_element("mask", flags(value), plan)
 
 
-def weights(value: Any, plan: Plan) -> Array:
-    found = ordered(value, "weights")
-    check_mask(found.shape, plan.shape, plan.axes, "weights")
+def weights(value: Any, plan: Plan) -> Array | None:
+    return None if value is None else _per_element("weights", ordered(value, "weights"), plan)
+
+
+def _per_element(name: str, found: Array, plan: Plan) -> Array:
+    if isinstance(plan, SegmentPlan):
+        check_segment_mask(found.shape, plan.shape, plan.ids.shape, name)
+    else:
+        check_mask(found.shape, plan.shape, plan.axes, name)
     return found
 
 
 def integers(name: str, value: Any, advice: str) -> Array:
     """Indices or ids. Those that JAX would wrap into 32 bits become -1."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.dtype.itemsize > 4:
+    if _has_wide_integers(value := _on_host(value)):
         value = np.where((value < 0) | (value > MAX_SIZE), -1, value.astype(np.int64))
     at = array(name, value)
     if at.dtype.kind not in "iu":
@@ -133,10 +161,6 @@ def padding_value(value: Any, x: Array, axes: tuple[int, ...]) -> Any:
     return fill("value", value, x.dtype, resized(x.shape, dict.fromkeys(axes, 1)))
 
 
-def empty(value: Any, dtype: np.dtype) -> Any:
-    return None if value is None else fill("empty", value, dtype)
-
-
 def as_tuples(name: str, value: Any, parse: Callable[[Any], Any]) -> Any:
     """A number, or an array of them as nested tuples, which a layer can hash."""
     if is_traced(value):
@@ -155,7 +179,7 @@ def _finite(number: complex) -> bool:
 def _each_number(
     name: str, value: Any, parse: Callable[[Any], Any], fits: Shape | None
 ) -> np.ndarray:
-    if isinstance(value, (list, tuple, np.ndarray, Array)):
+    if isinstance(value, (list, tuple)) or hasattr(value, "__array__"):
         with contextlib.suppress(ValueError):
             value = np.array(value.tolist() if hasattr(value, "tolist") else value, object)
     if not isinstance(value, np.ndarray):
@@ -183,13 +207,6 @@ def _check_shape(name: str, shape: Shape, fits: Shape) -> None:
             else "a scalar, and vmap for several"
         )
         raise BadValue(f"{name} has shape {shape}; use {fix}")
-
-
-def wants_indices(return_indices: Any, shape: Any, axes: tuple[int, ...]) -> bool:
-    wanted = arguments.flag("return_indices", return_indices)
-    if wanted:
-        check_indices_fit("return_indices=True", shape, axes)
-    return wanted
 
 
 def numeric_dtype(value: Any) -> np.dtype:

@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels import padding as kernels
+from jaxops._kernels.layout import padding as kernels
 from jaxops._ops import operands
 from jaxops._ops.operands import Numbers
 from jaxops._plan.arguments import Ints, Pads, Sizes
@@ -35,7 +35,7 @@ def pad(
     Args:
         x: An array of any rank.
         padding: An int, or one `(lo, hi)` pair per axis. Beside `axes`, also one int per axis.
-            It implies the axes as the `window` of `max_pool` does. Negative amounts crop. The
+            It implies the axes as the `window` of `pool` does. Negative amounts crop. The
             modes that copy do so from what is left.
         mode: `"constant"`, `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, as in `numpy.pad`.
         value: What `"constant"` pads with. It may be traced. An array, such as a colour,
@@ -67,7 +67,7 @@ def pad_to_multiple(
     """Pad axes until their lengths divide by `multiple`. The other arguments are those of `pad`.
 
     Args:
-        multiple: An int, or one per axis. It implies the axes as the `window` of `max_pool` does.
+        multiple: An int, or one per axis. It implies the axes as the `window` of `pool` does.
         side: `"end"`, `"start"`, or `"both"`, with the odd cell last.
 
     Returns:

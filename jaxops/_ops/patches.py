@@ -5,22 +5,23 @@ from typing import Unpack
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels import patches
+from jaxops._kernels.layout import patches
 from jaxops._ops import operands
+from jaxops._ops.keywords import spelled_out
 from jaxops._ops.operands import Numbers
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, ShapeLike
 from jaxops._plan.patches import overlap_plan, patch_plan
-from jaxops._plan.windows import Geometry, window_op
+from jaxops._plan.windows import Geometry
 
 
-@window_op
+@spelled_out
 def sliding_windows(
     x: ArrayLike, window: Ints, *, value: Numbers = 0, **geometry: Unpack[Geometry]
 ) -> Array:
     """Every window of a pool, copied out exactly. Any pool is then a reduction of the last axes.
 
-    The geometry is that of `max_pool`. So `strides` defaults to the window, unlike in NumPy's
+    The geometry is that of `pool`. So `strides` defaults to the window, unlike in NumPy's
     `sliding_window_view` and PyTorch's `unfold`.
 
     Args:
@@ -39,7 +40,7 @@ def sliding_windows(
     return patches.sliding_windows(plan, x, operands.padding_value(value, x, plan.axes))
 
 
-@window_op
+@spelled_out
 def overlap_add(windows: ArrayLike, shape: ShapeLike, **geometry: Unpack[Geometry]) -> Array:
     """Add windows back where they came from: the transpose of `sliding_windows`.
 
@@ -47,7 +48,7 @@ def overlap_add(windows: ArrayLike, shape: ShapeLike, **geometry: Unpack[Geometr
 
     Args:
         windows: An array shaped as `sliding_windows` makes it. Its trailing axes are the window,
-            which implies the axes as a sequence does in `max_pool`.
+            which implies the axes as a sequence does in `pool`.
         shape: The shape that the windows were cut from. A batch may be `None`.
 
     Returns:

@@ -1,11 +1,15 @@
 """Tracing for tools that know only JAX's standard primitives."""
 
 from contextlib import AbstractContextManager
+from typing import Literal
 
-from jaxops._kernels.methods import portable_mode
+from jaxops._kernels.core.settings import portable_target
+from jaxops._plan import arguments
+from jaxops._plan.errors import public
 
 
-def portable() -> AbstractContextManager[object]:
+@public
+def portable(target: Literal["onnx"] | None = None) -> AbstractContextManager[object]:
     """A context in which every op traces to the plainest standard primitives.
 
     It is for converters and transformations that know only those, such as jax2onnx and
@@ -14,6 +18,11 @@ def portable() -> AbstractContextManager[object]:
     Results are the same, and ties still go to the first. NaN in a max or min, and the order of a
     product, are up to whatever runs the program. The promises of speed and memory lapse.
 
+    Args:
+        target: With `"onnx"`, ops trace to what jax2onnx turns into ONNX's own nodes, and the batch
+            may be symbolic. That is for values alone: which element of a tie gets a gradient is
+            not promised. It imports Flax.
+
     Examples:
         >>> from jax.experimental.jet import jet
         >>> with jaxops.portable():
@@ -21,4 +30,6 @@ def portable() -> AbstractContextManager[object]:
         >>> slope.item()
         5.0
     """
-    return portable_mode(True)
+    return portable_target(
+        "plain" if target is None else arguments.choice("target", target, ["onnx"])
+    )

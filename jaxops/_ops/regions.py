@@ -3,7 +3,7 @@
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels import regions as kernels
+from jaxops._kernels.layout import regions as kernels
 from jaxops._ops import operands
 from jaxops._plan import arguments, regions
 from jaxops._plan.arguments import Ints

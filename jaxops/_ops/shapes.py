@@ -2,25 +2,23 @@
 
 from typing import Unpack
 
+from jaxops._ops.keywords import spelled_out
 from jaxops._plan import arguments
-from jaxops._plan.arguments import Ints, Pads, ShapeLike, Sizes
+from jaxops._plan.arguments import Ints, OutputShape, Pads, ShapeLike, Sizes
+from jaxops._plan.bins import adaptive_options
 from jaxops._plan.errors import public
 from jaxops._plan.padding import fit_options, pad_options
 from jaxops._plan.patches import patch_plan
 from jaxops._plan.reductions import global_options, reduce_options
 from jaxops._plan.regions import region_options
-from jaxops._plan.resizing import adaptive_options, unpool_options
 from jaxops._plan.segments import segment_plan
-from jaxops._plan.windows import Geometry, window_op, window_plan
+from jaxops._plan.unpooling import unpool_options
+from jaxops._plan.windows import Geometry, window_plan
 
 
-@window_op
-def pool_shape(
-    shape: ShapeLike,
-    window: Ints,
-    **geometry: Unpack[Geometry],
-) -> tuple[int | None, ...]:
-    """The output shape of `max_pool` or any other window pool. `None` is an unknown size.
+@spelled_out
+def pool_shape(shape: ShapeLike, window: Ints, **geometry: Unpack[Geometry]) -> OutputShape:
+    """The output shape of `pool`. `None` is an unknown size.
 
     Examples:
         >>> jaxops.pool_shape((None, 112, 112, 64), 3, strides=2, padding=1)
@@ -30,9 +28,7 @@ def pool_shape(
 
 
 @public
-def pad_shape(
-    shape: ShapeLike, padding: Pads, *, axes: Ints | None = None
-) -> tuple[int | None, ...]:
+def pad_shape(shape: ShapeLike, padding: Pads, *, axes: Ints | None = None) -> OutputShape:
     """The output shape of `pad`. `None` is an unknown size.
 
     Examples:
@@ -45,8 +41,8 @@ def pad_shape(
 @public
 def reduce_shape(
     shape: ShapeLike, axis: Ints | None = None, *, keepdims: bool = False
-) -> tuple[int | None, ...]:
-    """The output shape of `reduce_max` or any other reduction. `None` is an unknown size.
+) -> OutputShape:
+    """The output shape of `reduce`. `None` is an unknown size.
 
     Examples:
         >>> jaxops.reduce_shape((None, 128, 384), 1)
@@ -58,8 +54,8 @@ def reduce_shape(
 @public
 def adaptive_pool_shape(
     shape: ShapeLike, output_size: Sizes, *, axes: Ints | None = None
-) -> tuple[int | None, ...]:
-    """The output shape of an adaptive pool. `None` in `shape` is an unknown size.
+) -> OutputShape:
+    """The output shape of `adaptive_pool`. `None` in `shape` is an unknown size.
 
     Examples:
         >>> jaxops.adaptive_pool_shape((8, None, 65, 256), (6, None))
@@ -71,8 +67,8 @@ def adaptive_pool_shape(
 @public
 def global_pool_shape(
     shape: ShapeLike, *, axes: Ints | None = None, keepdims: bool = False
-) -> tuple[int | None, ...]:
-    """The output shape of a global pool or `gem_pool`. `None` is an unknown size.
+) -> OutputShape:
+    """The output shape of `global_pool`. `None` is an unknown size.
 
     Examples:
         >>> jaxops.global_pool_shape((8, None, None, 512))
@@ -82,9 +78,7 @@ def global_pool_shape(
 
 
 @public
-def unpool_shape(
-    shape: ShapeLike, output_size: Ints, *, axes: Ints | None = None
-) -> tuple[int | None, ...]:
+def unpool_shape(shape: ShapeLike, output_size: Ints, *, axes: Ints | None = None) -> OutputShape:
     """The output shape of `max_unpool`. `None` in `shape` is an unknown size.
 
     Examples:
@@ -97,7 +91,7 @@ def unpool_shape(
 @public
 def pad_to_multiple_shape(
     shape: ShapeLike, multiple: Ints, *, axes: Ints | None = None
-) -> tuple[int | None, ...]:
+) -> OutputShape:
     """The output shape of `pad_to_multiple`. `None` is an unknown size.
 
     Examples:
@@ -109,9 +103,7 @@ def pad_to_multiple_shape(
 
 
 @public
-def pad_to_size_shape(
-    shape: ShapeLike, size: Sizes, *, axes: Ints | None = None
-) -> tuple[int | None, ...]:
+def pad_to_size_shape(shape: ShapeLike, size: Sizes, *, axes: Ints | None = None) -> OutputShape:
     """The output shape of `pad_to_size`. `None` in `shape` is an unknown size.
 
     Examples:
@@ -121,10 +113,10 @@ def pad_to_size_shape(
     return fit_options("size", size, "end", "constant", axes).output_shape(arguments.shape(shape))
 
 
-@window_op
+@spelled_out
 def sliding_windows_shape(
     shape: ShapeLike, window: Ints, **geometry: Unpack[Geometry]
-) -> tuple[int | None, ...]:
+) -> OutputShape:
     """The output shape of `sliding_windows`. `None` is an unknown size.
 
     Examples:
@@ -135,10 +127,8 @@ def sliding_windows_shape(
 
 
 @public
-def segment_shape(
-    shape: ShapeLike, ids_shape: ShapeLike, num_segments: int
-) -> tuple[int | None, ...]:
-    """The output shape of `segment_sum` or any other segment pool. `None` is an unknown size.
+def segment_shape(shape: ShapeLike, ids_shape: ShapeLike, num_segments: int) -> OutputShape:
+    """The output shape of `segment_reduce`. `None` is an unknown size.
 
     Examples:
         >>> jaxops.segment_shape((8, None, 64), (8, None), 5)
@@ -151,7 +141,7 @@ def segment_shape(
 @public
 def roi_align_shape(
     shape: ShapeLike, boxes_shape: ShapeLike, output_size: Ints, *, axes: Ints | None = None
-) -> tuple[int | None, ...]:
+) -> OutputShape:
     """The output shape of `roi_align`. `None` is an unknown size.
 
     Examples:

@@ -15,6 +15,7 @@ Pads: TypeAlias = int | Sequence[int | Sequence[int]]
 """One int for all axes, or an int or a (lo, hi) pair per axis."""
 Sizes: TypeAlias = int | Sequence[int | None] | None
 ShapeLike: TypeAlias = Sequence[int | None]
+OutputShape: TypeAlias = tuple[int | None, ...]
 
 ParsedInts: TypeAlias = int | tuple[int, ...]
 ParsedPads: TypeAlias = int | tuple[int | tuple[int, int], ...]
@@ -137,6 +138,13 @@ def exponent(value: Any) -> float:
     if not p > 0:
         raise BadValue(f"p={p} is not a valid exponent; use a number above 0, or inf")
     return max(p, 1e-30)  # float32 would flush a smaller one to 0, and the results are the same
+
+
+def fraction(name: str, value: Any) -> float:
+    found = real(name, value)
+    if not 0 <= found <= 1:
+        raise BadValue(f"{name}={found} is not a fraction; use a number from 0 to 1")
+    return found
 
 
 def epsilon(value: Any) -> float:

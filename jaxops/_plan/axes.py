@@ -82,12 +82,11 @@ def per_axis(name: str, value: Any, axes: tuple[int, ...], shape: Shape) -> tupl
 
 
 def check_mask(mask: Shape, shape: Shape, axes: tuple[int, ...], name: str = "mask") -> None:
-    if len(mask) == len(shape) and all(m in (1, n) for m, n in zip(mask, shape, strict=True)):
+    may_be_short = bool(shape) and len(shape) - 1 not in axes
+    has_rank = len(mask) in (len(shape), len(shape) - may_be_short)
+    if has_rank and all(m in (1, n) for m, n in zip(mask, shape, strict=False)):
         return
-    last_is_kept = len(shape) - 1 not in axes
-    if last_is_kept and mask == shape[:-1]:
-        return
-    short = f", or shape {shape[:-1]}" if last_is_kept and shape else ""
+    short = f", or shape {shape[:-1]}" if may_be_short else ""
     raise BadValue(
         f"{name} of shape {mask} does not fit input shape {shape}; give it rank {len(shape)}, "
         f"with 1 on the axes it should broadcast over{short}"

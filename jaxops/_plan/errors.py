@@ -24,6 +24,7 @@ OUR_KEYWORDS = {
     "norm_type": ("p",),
     "correction": ("ddof",),
     "where": ("mask",),
+    "min_periods": ("min_count",),
     "padding_mode": ("mode",),
 }
 
@@ -92,6 +93,12 @@ def public_method(method: Function) -> Function:
     return name_errors(method, lambda self, *_: type(self).__name__)
 
 
+def unknown_keyword(key: str, names: Sequence[str]) -> str:
+    ours = [word for word in OUR_KEYWORDS.get(key, ()) if word in names]
+    fix = f"use {ours[0]}=" if ours else f"the arguments are {', '.join(names)}"
+    return f"there is no argument {key}=; {fix}"
+
+
 def misfit(
     name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> str | None:
@@ -104,14 +111,13 @@ def misfit(
         return None
     parameters = signature.parameters
     names = [key for key in parameters if key not in ("self", "cls", "parent")]
-    usage = f"the arguments are {', '.join(names)}"
+    is_open = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
     for key in kwargs:
-        if key not in parameters:
-            ours = [word for word in OUR_KEYWORDS.get(key, ()) if word in parameters]
-            return f"there is no argument {key}=; {f'use {ours[0]}=' if ours else usage}"
-    positional = sum(p.kind != p.KEYWORD_ONLY for p in parameters.values())
-    if not positional < len(args) <= len(parameters):
-        return f"{problem}; {usage}"
+        if key not in parameters and not is_open:
+            return unknown_keyword(key, names)
+    positional = sum(p.kind < p.KEYWORD_ONLY for p in parameters.values())
+    if not positional < len(args) <= len(parameters) - is_open:
+        return f"{problem}; the arguments are {', '.join(names)}"
     call = []
     for number, (key, value) in enumerate(zip(parameters, args, strict=False)):
         text = key if hasattr(value, "shape") else reprlib.repr(value)

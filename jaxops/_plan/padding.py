@@ -23,7 +23,7 @@ class Border(NamedTuple):
     hi: Size
 
     @property
-    def kept(self) -> Size:
+    def remaining(self) -> Size:
         return self.length + min(self.lo, 0) + min(self.hi, 0)
 
     @property
@@ -62,7 +62,7 @@ def _checked_plan(cause: str, shape: Shape, borders: list[Border], mode: str) ->
         where = f"axis {border.axis} of input shape {shape}"
         if border.outputs < 0:
             raise BadValue(f"{cause} crops more than all of {where}; crop less")
-        if border.kept <= 0 and mode != "constant":
+        if border.remaining <= 0 and mode != "constant":
             raise BadValue(
                 f"{cause} leaves mode={mode!r} nothing to copy along {where}; "
                 "keep an element, or use mode='constant'"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxops._plan.arguments import Ints
 from jaxops._plan.errors import BadValue
 from jaxops._plan.plans import View
-from jaxops._plan.sizes import Shape, check_growth
+from jaxops._plan.sizes import Shape, check_growth, interleaved, tap_axes
 from jaxops._plan.windows import Geometry, WindowOptions, WindowPlan
 
 
@@ -28,7 +28,13 @@ class PatchPlan(NamedTuple):
 
     @property
     def pooled_shape(self) -> Shape:
-        return self.output_shape
+        """With each axis of taps right behind its axis of windows."""
+        return interleaved(self.shape, {w.axis: (w.outputs, w.size) for w in self.pool.windows})
+
+    @property
+    def taps_in_order(self) -> list[int]:
+        """Where the output's trailing axes are in that shape."""
+        return [tap_axes(self.axes)[self.axes.index(axis)] for axis in self.order]
 
     def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
         return sharding + (None,) * len(self.order)

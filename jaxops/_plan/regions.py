@@ -8,7 +8,7 @@ from jaxops._plan.arguments import ParsedInts
 from jaxops._plan.axes import as_tuple, named_axes, parse_axes
 from jaxops._plan.errors import BadValue
 from jaxops._plan.plans import View, cached
-from jaxops._plan.sizes import Shape, check_growth, is_symbolic, resized
+from jaxops._plan.sizes import Shape, check_growth, check_indices_fit, is_symbolic, resized
 
 
 class RegionPlan(NamedTuple):
@@ -63,8 +63,12 @@ class RegionOptions(NamedTuple):
                 f"boxes of shape {boxes} does not fit input shape {shape}; pass (n, 5) rows of "
                 f"(image, x1, y1, x2, y2), or ({shape[0]}, n, 4)"
             )
-        check_growth(f"output_size={self.bins}", shape, dict(zip(axes, self.bins, strict=True)))
-        return RegionPlan(shape, boxes[:-1], axes, self.bins, self.samples)
+        check_indices_fit("sampling", shape, (0, *axes) if rows else axes)
+        plan = RegionPlan(shape, boxes[:-1], axes, self.bins, self.samples)
+        spare = (1,) * (len(plan.output_shape) - len(shape))
+        cause = f"output_size={self.bins}, for boxes of shape {boxes},"
+        check_growth(cause, shape + spare, dict(enumerate(plan.output_shape)))
+        return plan
 
 
 def region_options(output_size: Any, sampling_ratio: Any, axes: Any) -> RegionOptions:

@@ -55,10 +55,10 @@ def segment_plan(shape: Shape, ids_shape: Shape, num_segments: Any) -> SegmentPl
     return SegmentPlan(shape, axis, num_segments)
 
 
-def check_segment_mask(mask: Shape, shape: Shape, ids_shape: Shape) -> None:
+def check_segment_mask(mask: Shape, shape: Shape, ids_shape: Shape, name: str) -> None:
     fits = all(m in (1, n) for m, n in zip(mask, shape, strict=False))
     if not fits or len(mask) not in (len(ids_shape), len(shape)):
         raise BadValue(
-            f"mask of shape {mask} does not fit input shape {shape}; give it the shape of "
+            f"{name} of shape {mask} does not fit input shape {shape}; give it the shape of "
             f"segment_ids, {ids_shape}, or rank {len(shape)}"
         )

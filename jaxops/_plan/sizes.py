@@ -27,7 +27,7 @@ def known(*sizes: Size) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
-def ceil_div(size: Size, divisor: int) -> Size:
+def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
 
 
@@ -37,6 +37,16 @@ def known_product(sizes: Iterable[Size]) -> int:
 
 def resized(shape: Shape, lengths: Mapping[int, Size]) -> Shape:
     return tuple(lengths.get(axis, size) for axis, size in enumerate(shape))
+
+
+def interleaved(shape: Shape, splits: Mapping[int, tuple[Size, Size]]) -> Shape:
+    """`shape` with some axes split in two."""
+    return tuple(part for axis, size in enumerate(shape) for part in splits.get(axis, (size,)))
+
+
+def tap_axes(axes: Iterable[int]) -> tuple[int, ...]:
+    """Where the second halves are, once the ascending `axes` have been split in two."""
+    return tuple(axis + number for number, axis in enumerate(axes, 1))
 
 
 def check_growth(cause: str, shape: Shape, lengths: Mapping[int, Size]) -> None:

@@ -1,17 +1,16 @@
 """Where the windows of a pool fall."""
 
 import dataclasses
-import inspect
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, get_args
 
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, Pads, ParsedInts, ParsedPads
 from jaxops._plan.axes import check_lengths, choose_axes, parse_axes, per_axis
-from jaxops._plan.errors import BadValue, Function, public
+from jaxops._plan.errors import BadValue
 from jaxops._plan.plans import View, cached
 from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import Shape, Size, ceil_div, check_growth, known, resized
+from jaxops._plan.sizes import Shape, Size, check_growth, known, resized
 
 PaddingName: TypeAlias = Literal["valid", "same", "same_lower", "causal"]
 Padding: TypeAlias = PaddingName | Literal["VALID", "SAME", "SAME_LOWER", "CAUSAL"] | Pads
@@ -37,6 +36,12 @@ class Window(NamedTuple):
     def span(self) -> Size:
         """From the first tap of the first window to the last tap of the last."""
         return (self.outputs - 1) * self.stride + self.extent
+
+    @property
+    def abuts(self) -> bool:
+        """Whether each window is known to start where the last one stops."""
+        follows = self.stride == self.size or self.outputs == 1
+        return known(self.length) and self.size == self.extent and follows
 
 
 class WindowPlan(NamedTuple):
@@ -183,16 +188,6 @@ def mask_plan(mask: Shape, shape: Shape, window: Ints, geometry: Geometry) -> Wi
     return plan._replace(shape=resized(mask, {w.axis: w.length for w in plan.windows}))
 
 
-def window_op(function: Function) -> Function:
-    """`public`, for a function with `**geometry`, which its signature then spells out."""
-    signature = inspect.signature(function)
-    own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-    _, *geometry = inspect.signature(WindowOptions).parameters.values()
-    parameters = sorted([*geometry, *own], key=lambda parameter: parameter.kind)
-    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    return public(function)
-
-
 def _place(
     axis: int, length: Size, size: int, stride: int, dilation: int, padding: Any, ceil_mode: bool
 ) -> Window:
@@ -202,19 +197,34 @@ def _place(
     if length is None:
         return window
     if padding == "causal":
-        return window._replace(lo=extent - 1, hi=0, outputs=ceil_div(length, stride))
-    if padding in ("same", "same_lower"):
+        lo, hi = extent - 1, 0
+    elif padding in ("same", "same_lower"):
         total = _same_padding(length, extent, stride)
         lo = (total + (padding == "same_lower")) // 2
-        return window._replace(lo=lo, hi=total - lo, outputs=ceil_div(length, stride))
+        hi = total - lo
+    else:
+        lo, hi = arguments.pair(0 if padding == "valid" else padding)
+    outputs = (length + _shift(extent, stride, padding, ceil_mode)) // stride
+    return window._replace(lo=lo, hi=hi, outputs=outputs)
+
+
+def _shift(extent: int, stride: int, padding: Any, ceil_mode: bool) -> int:
+    """An axis has `(length + shift) // stride` windows."""
+    if padding in ("causal", "same", "same_lower"):
+        return stride - 1
     lo, hi = arguments.pair(0 if padding == "valid" else padding)
     slack = hi - extent
-    if ceil_mode:
-        # Round up, then drop a last window that starts past the input, in one formula.
-        outputs = ceil_div(lo + length + max(slack, min(slack + stride, 0)), stride)
-    else:
-        outputs = (lo + length + slack) // stride + 1
-    return window._replace(lo=lo, hi=hi, outputs=outputs)
+    if ceil_mode:  # round up, then drop a last window that starts past the input, in one formula
+        return lo + max(slack, min(slack + stride, 0)) + stride - 1
+    return lo + slack + stride
+
+
+def lengths_rule(options: WindowOptions) -> tuple[int, int]:
+    """The shift and the stride of windows along one axis."""
+    parsed: Any = options.parsed()
+    size, stride, padding, dilation = (v[0] if isinstance(v, tuple) else v for v in parsed[:4])
+    extent = Window(0, None, size, stride, dilation, None, None, None).extent
+    return _shift(extent, stride, padding, parsed.ceil_mode), stride
 
 
 def _same_padding(length: Size, extent: int, stride: int) -> Size:

@@ -38,12 +38,13 @@ mark_p.def_abstract_eval(lambda *_, mark: [])
 ad.primitive_jvps[mark_p] = lambda primals, _, *, mark: (mark_p.bind(*primals, mark=mark), [])
 
 
-def _batch(arrays: Any, _: Any, *, mark: Any) -> tuple[list[Array], list[int]]:
+def _batch(_: Any, arrays: Any, axes: Any, *, mark: Any) -> tuple[list[Array], list[int]]:
     # A reading's axes are those of one example, and would be wrong for a batch of them.
-    return [] if isinstance(mark, Reading) else mark_p.bind(*arrays, mark=mark), []
+    is_wrong = isinstance(mark, Reading) and any(axis is not None for axis in axes)
+    return [] if is_wrong else mark_p.bind(*arrays, mark=mark), []
 
 
-batching.primitive_batchers[mark_p] = _batch
+batching.fancy_primitive_batchers[mark_p] = _batch
 
 
 def _leave(mark: Entry | Exit | Reading, values: Any) -> None:

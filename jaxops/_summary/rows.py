@@ -41,38 +41,38 @@ def summarise(network: Network, optimizer: Any, depth: Any) -> Summary:
         optimizer and jax.eval_shape(optimizer.init, network.parameters), updater_owner
     )
 
-    def memory(row: int | None, family: Sequence[Call]) -> LayerMemory:
+    def memory(row: int | None, subtree: Sequence[Call]) -> LayerMemory:
         return LayerMemory(
-            inputs=sum(call.inputs for call in family),
-            outputs=sum(call.outputs for call in family),
+            inputs=sum(call.inputs for call in subtree),
+            outputs=sum(call.outputs for call in subtree),
             parameters=size_in_bytes(parameters[row]),
             state=size_in_bytes(state[row]),
             updater=size_in_bytes(updater[row]),
             working=max(
-                (size for call in family for size in call.stored[: None if call.children else -1]),
+                (size for call in subtree for size in call.stored[: None if call.children else -1]),
                 default=0,
             ),
-            backward_working=max((call.scratch for call in family), default=0),
-            cache=sum(call.cache for call in family),
+            backward_working=max((call.scratch for call in subtree), default=0),
+            cache=sum(call.cache for call in subtree),
         )
 
     def count(row: int | None) -> int:
         return sum(leaf.size for leaf in parameters[row])
 
-    axes = _spatial_axes(len(image), [call.reaches for call in root.family()])
+    axes = _spatial_axes(len(image), [call.reaches for call in root.subtree()])
     layers = tuple(
         LayerSummary(
             call.name,
             _shape(call, network.inputs.has_open_batch),
             count(row),
             _field(call.reaches, axes, image),
-            memory(row, list(call.family())),
+            memory(row, list(call.subtree())),
             label(call.path),
         )
         for row, call in enumerate(calls)
     )
-    in_rows = {id(member) for call in calls for member in call.family()}
-    between = memory(None, [call for call in root.family() if id(call) not in in_rows])
+    in_rows = {id(member) for call in calls for member in call.subtree()}
+    between = memory(None, [call for call in root.subtree() if id(call) not in in_rows])
     return Summary(
         layers, between, count(None), functools.partial(compiled_bytes, network, optimizer)
     )

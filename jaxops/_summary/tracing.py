@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-from jaxops._kernels import routines
-from jaxops._kernels.dispatch import observer
+from jaxops._kernels.core.barriers import CPU_NEEDS_FENCE
+from jaxops._kernels.routines import primitive
+from jaxops._kernels.routines.dispatch import observer
 from jaxops._summary import reach
 from jaxops._summary.marks import Entry, Exit, Path, Reading, mark_op, mark_p
 from jaxops._summary.network import Network
@@ -25,8 +26,9 @@ CALLS: tuple[str, ...] = (
     "remat2",
 )
 CALLS += ("call_hi_primitive",)  # as those are under JAX's coming defaults
-# Primitives whose results XLA stores. The last is a jaxops fence.
-STORED = ("conv_general_dilated", "dot_general", "reduce_window_sum", "while")
+# Primitives whose results XLA stores. The last is the CPU's barrier.
+STORED: tuple[str, ...] = ("conv_general_dilated", "dot_general", "reduce_window_sum")
+STORED += ("while" if CPU_NEEDS_FENCE else "optimization_barrier",)
 # Primitives that read a stored result into a further step.
 FUSED = ("gather", "slice", "pad", "reduce", "reduce_sum")
 
@@ -46,10 +48,10 @@ class Call:
     scratch: int = 0
     cache: int = 0
 
-    def family(self) -> Iterator["Call"]:
+    def subtree(self) -> Iterator["Call"]:
         yield self
         for child in self.children:
-            yield from child.family()
+            yield from child.subtree()
 
 
 def size_in_bytes(tree: Any) -> int:
@@ -206,8 +208,8 @@ class _Reader:
 
 
 def _stored_bytes(equation: Any) -> Iterator[int]:
-    if equation.primitive is routines.routine_p:
-        on_cpu = functools.partial(routines.lowered, "cpu", **equation.params)
+    if equation.primitive is primitive.routine_p:
+        on_cpu = functools.partial(primitive.lowered, "cpu", **equation.params)
         specs = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]
         for step in _flattened(jax.make_jaxpr(on_cpu)(*specs).jaxpr):
             yield from _stored_bytes(step)
@@ -229,7 +231,7 @@ def _count_residuals(root: Call, jaxpr: Any) -> None:
         e for e in jaxpr.eqns if e.primitive is mark_p and not isinstance(e.params["mark"], Reading)
     ]
     kept = set(_variables(jaxpr.outvars)) - {v for e in marks for v in _variables(e.invars)}
-    varying, waiting, open_calls = set(jaxpr.invars), list(root.family()), [root]
+    varying, waiting, open_calls = set(jaxpr.invars), list(root.subtree()), [root]
     for equation in jaxpr.eqns:
         mark = equation.params["mark"] if equation.primitive is mark_p else None
         if isinstance(mark, Entry):

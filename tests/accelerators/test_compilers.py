@@ -5,7 +5,7 @@ from benchmarks.compilers import TARGETS, compile_for  # isort: skip
 import flax.linen as nn
 import jax
 import pytest
-from catalogue import NAMES, Case
+from catalogue import COVER, Case
 
 from benchmarks.accelerators import stem_cost, workload_cost
 from benchmarks.workloads import WORKLOADS
@@ -14,7 +14,7 @@ from jaxops.compat import flax as drop_in
 TOO_SLOW_TO_COMPILE = [("tpu", "spp"), ("tpu", "peaks")]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_op_and_its_gradient_compile(target, name):
     case = Case(name)

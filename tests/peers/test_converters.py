@@ -33,13 +33,13 @@ def test_the_flax_drop_in_runs_in_onnx_runtime():
     assert_close(through_onnx(pools, catalogue.sample()), pools(catalogue.sample()))
 
 
-@pytest.mark.parametrize("name", [n for n in catalogue.NAMES if n not in ONNX_REFUSES])
+@pytest.mark.parametrize("name", [n for n in catalogue.COVER if n not in ONNX_REFUSES])
 def test_an_op_runs_in_onnx_runtime(name):
     case = catalogue.Case(name)
     assert_close(through_onnx(case.op, case.x), case.expected.values, case.expected.terms)
 
 
-@pytest.mark.parametrize("name", [n for n in catalogue.NAMES if n not in JET_REFUSES])
+@pytest.mark.parametrize("name", [n for n in catalogue.COVER if n not in JET_REFUSES])
 def test_jet(name):
     case, direction = catalogue.Case(name), catalogue.sample(2)
     with jaxops.portable():

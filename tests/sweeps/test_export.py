@@ -1,14 +1,14 @@
 """Every op, exported for all platforms with sizes left open."""
 
+import functools
+
 import catalogue
 import jax
 import kinds
 import numpy as np
 import pytest
-from catalogue import NAMES, OPS, Case, sample
+from catalogue import COVER, OPS, Case, sample
 from compare import assert_step, training_step
-
-import jaxops
 
 
 def exported(function, shape):
@@ -26,29 +26,29 @@ def with_gradient(function):
     return both
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_a_symbolic_batch(name):
     case = Case(name)
     case.cotangent = np.ones_like(case.cotangent)
     case.check(exported(with_gradient(case.op), "b, 12, 6, 8")(case.x))
 
 
-@pytest.mark.parametrize("name", [n for n in NAMES if OPS[n].kind is kinds.Reductions])
+@pytest.mark.parametrize("name", [n for n in COVER if OPS[n].kind is kinds.Reductions])
 def test_reducing_the_symbolic_batch(name):
     x = sample(shape=(3, 8))
-    assert_step(
-        exported(with_gradient(getattr(jaxops, name)), "b, 8")(x), catalogue.expect(name, x)
-    )
+    options = catalogue.own_options(name)
+    op = functools.partial(catalogue.function(name), **options)
+    assert_step(exported(with_gradient(op), "b, 8")(x), catalogue.expect(name, x, **options))
 
 
-@pytest.mark.parametrize("name", [n for n in NAMES if OPS[n].kind is kinds.Segments])
+@pytest.mark.parametrize("name", [n for n in COVER if OPS[n].kind is kinds.Segments])
 def test_a_symbolic_number_of_nodes(name):
-    x = sample(shape=(7, 2))
+    x, options = sample(shape=(7, 2)), {"num_segments": 3, **catalogue.own_options(name)}
 
     def pool(x):
-        return getattr(jaxops, name)(x, jax.numpy.arange(x.shape[0]) % 3, 3)
+        return catalogue.function(name)(x, segment_ids=jax.numpy.arange(x.shape[0]) % 3, **options)
 
-    expected = catalogue.expect(name, x, segment_ids=np.arange(7) % 3, num_segments=3)
+    expected = catalogue.expect(name, x, segment_ids=np.arange(7) % 3, **options)
     assert_step(exported(with_gradient(pool), "n, 2")(x), expected)
 
 
@@ -69,6 +69,9 @@ def test_indices(name):
         ("lp_pool", {"window": 3, "strides": 2, "padding": "causal"}),
         ("std_pool", {"window": 3, "strides": 2, "padding": "causal"}),
         ("median_pool", {"window": 3, "strides": 2, "padding": "same"}),
+        ("pool:logsumexp", {"window": 3, "strides": 2, "padding": 1}),
+        ("pool:gem", {"window": 2, "ceil_mode": True}),
+        ("pool:quantile", {"window": 60, "strides": 2, "padding": "same", "q": 0.3}),
         ("sliding_windows", {"window": 3, "strides": 2, "padding": 1}),
         ("pad", {"padding": [(-2, 3)]}),
         ("pad", {"padding": [(3, -1)], "mode": "reflect"}),
@@ -76,7 +79,7 @@ def test_indices(name):
     ],
 )
 def test_a_symbolic_length(name, options):
-    both = with_gradient(lambda x: getattr(jaxops, name)(x, **options))
+    both = with_gradient(lambda x: catalogue.function(name)(x, **options))
     call = exported(both, "b, n, 2")
     for length in range(2, 14):
         x = sample(shape=(2, length, 2))
@@ -91,7 +94,12 @@ def test_a_symbolic_length(name, options):
 
 @pytest.mark.parametrize(
     "name",
-    [n for n in NAMES if OPS[n].kind not in (kinds.Segments, kinds.Regions, kinds.Unpooling)],
+    [
+        n
+        for n in COVER
+        if OPS[n].kind not in (kinds.Segments, kinds.Regions, kinds.Unpooling)
+        and not n.startswith("adaptive_pool:")
+    ],
 )
 def test_gradients_do_not_scatter(name):
     """On a GPU, a scatter adds in an order that changes from run to run."""

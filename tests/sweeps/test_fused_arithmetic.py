@@ -9,13 +9,13 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from catalogue import NAMES, Case
+from catalogue import COVER, Case
 from compare import under_each_method
 from generate import normal
 
 import jaxops
 
-CALLS = [(name, {}) for name in NAMES]
+CALLS = [(name, {}) for name in COVER]
 CALLS += [(name, {"p": p}) for name in catalogue.taking("p") for p in (np.inf, 2.5)]
 
 

@@ -4,7 +4,7 @@ import catalogue
 import jax
 import numpy as np
 import pytest
-from catalogue import NAMES, Case, sample
+from catalogue import COVER, Case, sample
 from compare import assert_close, training_step
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -41,7 +41,7 @@ def run_sharded(case, kind, specs, wrap=lambda function: function):
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_batch_and_channels_need_no_communication(name, kind):
     case = case_of(name)
     used = run_sharded(case, kind, (BATCH_AND_CHANNELS, output_spec(case)))
@@ -52,7 +52,7 @@ def test_batch_and_channels_need_no_communication(name, kind):
     assert used == []
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_shard_map(name):
     case = case_of(name)
     specs = BATCH_AND_CHANNELS, output_spec(case)
@@ -60,14 +60,27 @@ def test_shard_map(name):
     assert run_sharded(case, AxisType.Auto, specs, wrap) == []
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_shard_map_over_some_axes(name):
     case, batch = case_of(name), PartitionSpec("a")
     wrap = jax.shard_map(in_specs=batch, out_specs=batch, axis_names={"a"})
     run_sharded(case, AxisType.Explicit, (BATCH_AND_CHANNELS, output_spec(case)), wrap)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
+def test_a_gradient_outside_a_shard_map(name):
+    case, batch = case_of(name), PartitionSpec("a")
+    specs = BATCH_AND_CHANNELS, output_spec(case)
+    some = jax.shard_map(case.op, in_specs=batch, out_specs=batch, axis_names={"a"})
+    every = jax.shard_map(case.op, in_specs=specs[0], out_specs=specs[1])
+    with jax.set_mesh(mesh_of(AxisType.Explicit)):
+        both = jax.jit(lambda *arguments: [training_step(op)(*arguments) for op in (some, every)])
+        results = both(*jax.device_put(case.arguments, specs))
+    for found in results:
+        case.check(found)
+
+
+@pytest.mark.parametrize("name", COVER)
 def test_a_pooled_axis(name):
     # Explicit sharding hands a kernel's body to the automatic partitioner, so this covers both.
     case, mesh = case_of(name), mesh_of(AxisType.Explicit)
@@ -83,7 +96,7 @@ def test_a_pooled_axis(name):
     case.check(results)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_an_eager_gradient_under_an_explicit_mesh(name):
     case = case_of(name)
     specs = BATCH_AND_CHANNELS, output_spec(case)

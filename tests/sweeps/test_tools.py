@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from catalogue import NAMES, Case, parameters, sample
+from catalogue import COVER, Case, parameters, sample
 from jax.experimental import checkify
 
 import jaxops
@@ -22,7 +22,7 @@ def awkward(name):
     return Case(name, x, **more, **({"empty": 0} if "empty" in parameters(name) else {}))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_checkify(name):
     case = awkward(name)
     error, results = jax.jit(checkify.checkify(case.step, CHECKS))(*case.arguments)
@@ -31,7 +31,7 @@ def test_checkify(name):
 
 
 @pytest.mark.parametrize("eagerly", [False, True])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_debug_nans(name, eagerly):
     case = awkward(name)
     with jax.debug_nans(True), jax.disable_jit(eagerly):
@@ -46,7 +46,7 @@ def primitives(jaxpr):
             yield from primitives(equation.params["jaxpr"])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_portable(name):
     for case in (Case(name), awkward(name)):
         with jaxops.portable():

@@ -1,23 +1,65 @@
 """Every op under every transformation that needs one device. No test here imports Flax."""
 
+import contextlib
+
 import catalogue
+import formulas
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import NAMES, Case, sample
-from compare import training_step
+from catalogue import CHECKED, COVER, Case, sample
+from compare import assert_close, training_step
 from jax.test_util import check_grads
+
+import jaxops
 
 SMALL = (1, 12, 6, 2)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", CHECKED)
 def test_derivatives_match_finite_differences(name):
     op = jax.jit(lambda x: jnp.sin(catalogue.op(name)(x)))
     with jax.enable_x64():
         x = sample(shape=SMALL, dtype="float64")
         check_grads(op, [x], order=2, eps=1e-6, atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in catalogue.taking("weights", CHECKED) if "std" not in n]
+)
+def test_derivatives_of_the_weights(name):
+    op = jax.jit(lambda x, weights: catalogue.op(name, weights=weights)(x))
+    with jax.enable_x64():
+        x, weights = (sample(seed, SMALL, "float64") for seed in (0, 1))
+        check_grads(op, (x, weights[..., 0]), order=2, eps=1e-6, atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["usual", "portable"])
+@pytest.mark.parametrize("name", catalogue.taking("mask"))
+def test_what_takes_no_part_reaches_no_derivative(name, mode):
+    """Neither in forward mode nor at second order. It is masked, or in no group."""
+    x, direction, mask = sample(0, SMALL), sample(1, SMALL), sample(2, (1, 12, 6, 1)) > 0.8
+    more = {"mask": mask} | ({"strides": 4} if "strides" in catalogue.parameters(name) else {})
+    formula = catalogue.OPS[name].formula
+    grouping = {k: v for k, v in (catalogue.options(name, SMALL) | more).items() if k != "q"}
+    is_read = catalogue.OPS[name].kind.expect(formulas.total, x, **grouping).gradient > 0
+    op = catalogue.op(name, **more, **({"empty": 0} if formula else {}))
+
+    @jax.jit
+    def derivatives(x):
+        def slope(x):
+            return jnp.sin(jax.jvp(op, [x], [direction])[1]).sum()
+
+        gradient = jax.grad(lambda x: jnp.sin(op(x)).sum())
+        return jax.value_and_grad(slope)(x), jax.jvp(gradient, [x], [direction])
+
+    junk = np.resize(np.float32([np.nan, np.inf, -np.inf]), SMALL)
+    with jaxops.portable() if mode == "portable" else contextlib.nullcontext():
+        clean, spoilt = derivatives(x), derivatives(np.where(is_read, x, junk))
+    for a, b in zip(*map(jax.tree.leaves, (clean, spoilt)), strict=True):
+        assert np.isfinite(a).all()
+        np.testing.assert_array_equal(b, a)
 
 
 @pytest.mark.parametrize("name", catalogue.taking("p"))
@@ -28,7 +70,7 @@ def test_derivatives_of_the_exponent(name):
         check_grads(op, (x, np.float64(2.5)), order=2, eps=1e-6, atol=1e-6, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
 def test_vmap_checkpoint_and_scan(name):
     cases = [Case(name, sample(seed, SMALL)) for seed in (0, 1)]
     xs, cotangents = map(np.stack, zip(*(case.arguments for case in cases), strict=True))
@@ -44,6 +86,8 @@ def test_vmap_checkpoint_and_scan(name):
 
 MAPPED = {
     "mask": np.random.default_rng(0).random((2, 1, 12, 6, 1)) < 0.5,
+    "weights": np.random.default_rng(0).random((2, 1, 12, 6), np.float32),
+    "indices": np.random.default_rng(0).integers(-1, 84, (2, *SMALL)),
     "p": np.float32([1.5, 4]),
     "segment_ids": np.random.default_rng(0).integers(-1, 7, (2, 1, 12)),
     "boxes": np.random.default_rng(0).uniform(0, 7, (2, 1, 3, 4)).astype(np.float32),
@@ -59,11 +103,29 @@ def test_vmap_over_the_other_arrays(key, name):
     def step(value):
         return training_step(catalogue.op(name, **{key: value}))(*cases[0].arguments)
 
-    for case, *results in zip(cases, *jax.jit(jax.vmap(step))(MAPPED[key]), strict=True):
+    def shared(x):  # the gradient is outside the vmap, and so adds up over it
+        return jax.vmap(lambda value: catalogue.op(name, **{key: value})(x))(MAPPED[key])
+
+    def both():
+        x, cotangent = cases[0].arguments
+        return jax.vmap(step)(MAPPED[key]), training_step(shared)(x, np.stack([cotangent] * 2))[1]
+
+    each, total = jax.jit(both)()
+    for case, *results in zip(cases, *each, strict=True):
         case.check(results)
+    expected = [case.expected for case in cases]
+    assert_close(total, sum(e.gradient for e in expected), sum(e.gradient_terms for e in expected))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", COVER)
+def test_a_vmap_of_no_examples(name):
+    case = Case(name, sample(shape=SMALL))
+    y, gradient = jax.eval_shape(jax.vmap(case.step), *(a[None][:0] for a in case.arguments))
+    assert (y.shape, gradient.shape) == ((0, *case.cotangent.shape), (0, *SMALL))
+    jax.jit(jax.vmap(case.step)).lower(gradient, y)
+
+
+@pytest.mark.parametrize("name", COVER)
 def test_a_second_call_compiles_nothing(name, caplog):
     op, x = catalogue.op(name), jnp.asarray(sample(shape=(1, 12, 6, 1)))
     with jax.log_compiles():

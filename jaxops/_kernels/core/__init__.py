@@ -1,0 +1,1 @@
+"""What every kernel builds on: dtypes, monoids, indexing, compiler barriers and thresholds."""

@@ -1,0 +1,55 @@
+"""Ratios and logarithms that are accurate at any scale, and helpers for derivatives."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def ratio(x: Array, scale: Array) -> Array:
+    """`x / scale` for a positive scale, and `x` for a scale of 0."""
+    # XLA multiplies by the reciprocal, which is flushed to zero near the top of the range.
+    shrink = jnp.where(scale > 1, 0.25, 1.0).astype(x.dtype)
+    return (x * shrink) / jnp.where(scale == 0, 1.0, scale * shrink)
+
+
+def log_ratio(x: Array, scale: Array) -> Array:
+    """`log(x / scale)` for `0 < x <= scale`, and 0 for `x == 0`.
+
+    It is exactly 0 where they are equal, because a high power magnifies rounding. It is right
+    where the ratio underflows, because a low power brings that back.
+    """
+    top = jnp.finfo(x.dtype).maxexp
+    flat = (x == 0) | (x == math.inf)
+    x, scale = jnp.where(flat, 1.0, x), jnp.where(flat, 1.0, scale)
+    near, far = x > scale / 2, x < scale * 2.0 ** (-3 * top // 4)
+    boost = jnp.where(far, jnp.asarray(2.0 ** (top // 2), x.dtype), 1.0)
+    quotient = ratio(jnp.where(near, x - scale, x * boost), scale / boost)
+    logarithm = jnp.log(jnp.where(near, 1 + quotient, quotient))
+    return jnp.where(far, logarithm - top * math.log(2), logarithm)
+
+
+def times_exp(scale: Array, logarithm: Array) -> Array:
+    """`scale * exp(logarithm)`, also where the exponential alone would not fit."""
+    half = jnp.exp(logarithm / 2)
+    return scale * half * half
+
+
+def off_zero(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function(x)`, taken to be 0, and flat, at 0."""
+    return jnp.where(x == 0, 0.0, function(jnp.where(x == 0, 1.0, x)))
+
+
+def displacement(x: Array) -> Array:
+    """0, with the derivative of `x` where that is finite."""
+    x = jnp.where(jnp.isfinite(x), x, 0)
+    return x - lax.stop_gradient(x)
+
+
+def apply_transpose(function: Callable[[Array], Array], shape: Any, vector: Array) -> Array:
+    """Apply to `vector` the transpose of a linear `function`, whose input has `shape`."""
+    example = lax.full_like(vector, 0, shape=shape)  # made from the vector, to vary as it does
+    return jax.vjp(function, example)[1](vector)[0]

@@ -1,0 +1,52 @@
+"""The dtypes that ops work in, and those that they return."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+
+def mean_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype of an average or a norm."""
+    dtype = np.dtype(dtype)
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return dtype
+    return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
+
+
+def real_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype of a magnitude."""
+    return jnp.finfo(mean_dtype(dtype)).dtype
+
+
+def sum_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype of a sum or a product."""
+    return jax.eval_shape(jnp.sum, jax.ShapeDtypeStruct((1,), dtype)).dtype
+
+
+def wide_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype that `dtype` accumulates in."""
+    dtype = np.dtype(dtype)
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if narrow else dtype
+
+
+def float_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype that an average accumulates in."""
+    return wide_dtype(mean_dtype(dtype))
+
+
+def widened(x: Array) -> Array:
+    return lax.convert_element_type(x, wide_dtype(x.dtype))
+
+
+def difference(a: Array, b: Array) -> Array:
+    """`a - b` as a wide float. Integers are subtracted first, which their rounding would spoil."""
+    if jnp.issubdtype(a.dtype, jnp.inexact):
+        return widened(a) - widened(b)
+    dtype = mean_dtype(a.dtype)
+    if a.dtype.itemsize < 4:
+        return a.astype(dtype) - b.astype(dtype)
+    distance = (jnp.maximum(a, b) - jnp.minimum(a, b)).view(f"uint{8 * a.dtype.itemsize}")
+    return jnp.where(a < b, -distance.astype(dtype), distance.astype(dtype))

@@ -1,0 +1,81 @@
+"""Positions along an axis, and reads at them, in the forms that XLA fuses well."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxops._kernels.core.settings import portable_target
+from jaxops._plan.sizes import Shape, Size, known, resized
+
+
+def positions(count: Size) -> Array:
+    # JAX cannot always prove that a symbolic count is positive.
+    return lax.iota(np.int32, count if known(count) else jax.core.max_dim(count, 1))
+
+
+def as_index(size: Size) -> Any:
+    """A size, which may be symbolic, as an int32 operand."""
+    return np.int32(size) if known(size) else jnp.asarray(size).astype(np.int32)
+
+
+def along(vector: ArrayLike, axis: int, rank: int) -> Array:
+    """`vector` laid along one axis of `rank`, ready to broadcast."""
+    return lax.expand_dims(vector, [other for other in range(rank) if other != axis])
+
+
+def flat_positions(shape: Shape, axes: Sequence[int]) -> Array:
+    """Each element's row-major index over `axes`, ready to broadcast."""
+    flat = jnp.zeros((1,) * len(shape), np.int32)
+    for axis in axes:
+        flat = flat * as_index(shape[axis]) + along(positions(shape[axis]), axis, len(shape))
+    return flat
+
+
+def unravelled(number: Array, sizes: Sequence[int]) -> list[Array]:
+    """`jnp.unravel_index`, which would widen its results under `jax_enable_x64`."""
+    return [number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
+
+
+def take(x: Array, indices: Any, axis: int) -> Array:
+    """The slabs of `x` at a vector of `indices`, which are clamped into range."""
+    others = tuple(other for other in range(x.ndim) if other != axis)
+    sizes = [1 if other == axis else size for other, size in enumerate(x.shape)]
+    numbers = lax.GatherDimensionNumbers(others, (axis,), (axis,))
+    return lax.gather(x, lax.expand_dims(indices, [1]), numbers, sizes, mode="clip")
+
+
+def take_along(x: Array, indices: Array, axis: int) -> Array:
+    """For each of the other positions, its own elements. The two broadcast on the other axes."""
+    return jnp.take_along_axis(x, jnp.maximum(indices, 0), axis, mode="clip")
+
+
+def padded(x: Array, fill: Any, amounts: Mapping[int, tuple[Size, Size]]) -> Array:
+    """`x` with `(lo, hi)` copies of `fill` on some axes."""
+    pairs = resized(((0, 0),) * x.ndim, amounts)
+    if portable_target.value == "onnx":  # jax2onnx refuses `lax.pad` beside a symbolic batch
+        return jnp.pad(x, pairs, constant_values=np.array(fill, x.dtype))
+    return lax.pad(x, np.array(fill, x.dtype), [(lo, hi, 0) for lo, hi in pairs])
+
+
+def pad_axis(x: Array, fill: Any, lo: Size, hi: Size, axis: int) -> Array:
+    return padded(x, fill, {axis: (lo, hi)})
+
+
+def split_axis(x: Array, axis: int, *lengths: Size) -> Array:
+    return x.reshape(*x.shape[:axis], *lengths, *x.shape[axis + 1 :])
+
+
+def full_along(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
+    """`x`, which broadcasts to `shape`, at full length on `axes`."""
+    return jnp.broadcast_to(x, resized(x.shape, {axis: shape[axis] for axis in axes}))
+
+
+def with_rank(x: Array, rank: int) -> Array:
+    """`x` with trailing axes of length 1."""
+    return lax.expand_dims(x, range(x.ndim, rank))

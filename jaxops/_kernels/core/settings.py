@@ -1,0 +1,52 @@
+"""The contexts that change how an op is traced. All are part of `jit`'s cache key."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+
+# `None`, or what `portable` was entered for: "plain" or "onnx".
+portable_target = jax.make_user_context(None)
+# Tests force each method in turn, to run them all on CPU.
+forced_method = jax.make_user_context(None)
+# Whether the array's type says that an axis that the op works on is sharded.
+crosses_shards = jax.make_user_context(False)
+
+if hasattr(jax, "enable_x64"):
+    enable_x64 = jax.enable_x64
+else:  # before JAX 0.8
+    from jax.experimental import enable_x64  # type: ignore[attr-defined,no-redef]
+
+
+def is_portable() -> bool:
+    return portable_target.value is not None
+
+
+class Settings(NamedTuple):
+    """Those that held at a call, which is differentiated and lowered later, under others."""
+
+    method: str | None
+    crosses_shards: bool
+    x64: bool
+    rank_promotion: str
+    dtype_promotion: str
+
+    @classmethod
+    def current(cls) -> "Settings":
+        config: Any = jax.config
+        promotion = config.jax_numpy_rank_promotion, config.jax_numpy_dtype_promotion
+        return cls(forced_method.value, crosses_shards.value, config.jax_enable_x64, *promotion)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with (
+            forced_method(self.method),
+            crosses_shards(self.crosses_shards),
+            enable_x64(self.x64),
+            jax.numpy_rank_promotion(self.rank_promotion),
+            jax.numpy_dtype_promotion(self.dtype_promotion),
+            portable_target(None),  # a portable call leaves no routine behind
+            jax.disable_jit(False),  # which would unroll every loop
+        ):
+            yield

@@ -1,0 +1,76 @@
+"""Every number that a method is tuned by, each with its reason."""
+
+# The schedule of a window.
+
+# A pass is modelled to cost PASS_COST plus the square of its taps, because loops with many
+# taps vectorise badly. Past MAX_AXIS_TAPS, two passes are cheaper than one.
+PASS_COST, MAX_AXIS_TAPS = 30, 7
+# A 3x3 window is one stage, so that its backward pass needs one byte per output. A larger window
+# that tiles its input is reshaped and reduced, which takes one pass where stages take several.
+MAX_STAGE_TAPS = 9
+
+# CPU.
+
+# With fewer elements than a vector register behind it, an axis is itself the vectorised loop.
+VECTOR_WIDTH = 8
+# How many slabs of an axis one pass merges. Fewer leave more to reduce, and more are no faster.
+SLABS = 8
+# On the last axis slabs share cache lines, and a merge that has no select gains by more of them.
+PRODUCT_SLABS = 32
+# From this stride on, strided slices of the innermost axis are slower than the library's windows,
+# so long as those read each element only a few times.
+LIBRARY_STRIDE, LIBRARY_READS = 32, 8
+
+# GPU.
+
+# One kernel reads every tap for every output, from the cache. Up to a 7x7 window, that is less
+# work than another pass over memory.
+MAX_FUSED_TAPS = 49
+# So is a larger window that reads each element only a few times, while one thread can walk it.
+MAX_SPARSE_TAPS, MAX_SPARSE_READS = 1024, 16
+
+# TPU.
+
+# With a costly reducer and more reads than this of each element, stages are less work.
+MAX_CUSTOM_READS = 32
+# The compiler unrolls a window. Past this many reads it takes many minutes, and stages seconds.
+MAX_TPU_READS = 256
+# Up to this many bins get a slice each. With more, the program compiles too slowly.
+MAX_BIN_SLICES = 32
+
+# Bins, sliding windows and boxes.
+
+# The most taps of a bin that one fused pass reads.
+MAX_BIN_TAPS = 16
+# Up to this many windows over one element are added in one loop. More take a reduction.
+MAX_COVERS = 16
+# Up to this many samples a side, a bin's taps are read at once. With more, or an adaptive number,
+# a loop walks over the pixels under it in square tiles, so that no box costs more than its image.
+MAX_SAMPLES, BOX_TILE = 2, 3
+
+# Segments.
+
+# A scatter adds one by one, so its error grows with the length of a segment. With few segments
+# there is room to give each a bucket for every run of this many elements.
+MAX_BUCKETED_SEGMENTS, BUCKET_LENGTH = 64, 1024
+# A sorted scan takes this many elements in turn, for all blocks at once.
+SCAN_BLOCK = 32
+
+# Medians and quantiles of windows.
+
+# A sorting network grows faster than its window, and past these sizes it compiles too slowly.
+MAX_NETWORK_TAPS, MAX_GPU_NETWORK_TAPS = 49, 27
+# How many taps one turn of a bisection reads.
+TAPS_PER_TURN = 16
+# A turn costs a pass over the input and a fixed time, whatever the number of windows. Where they
+# are this far apart, or this few, sorting them is less work.
+SORTING_STRIDE, SORTING_OUTPUTS = 256, 64
+# A sort holds this many copies of the input at a time.
+SORTED_COPIES = 10
+
+# Norms.
+
+# A whole exponent up to this is multiplied out. Beyond it, rounding errors grow too large.
+MAX_WHOLE_EXPONENT = 16
+# Below this exponent all powers are near 1, and a mean needs their distances from it.
+SMALL_EXPONENT = 1

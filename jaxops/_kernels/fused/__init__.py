@@ -1,1 +1,0 @@
-"""The GPU method: as few kernels as can be, since each costs a pass over memory."""

@@ -1,0 +1,1 @@
+"""What a reduction may ask of its groups, on any platform. All of it can be differentiated."""

@@ -1,0 +1,1 @@
+"""The ops that move elements about, and do not reduce them."""

@@ -1,0 +1,181 @@
+"""Reductions over whole axes, and what they share with segments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.dtypes import widened
+from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions, take_along
+from jaxops._kernels.core.library import DROPS_NAN
+from jaxops._kernels.core.monoids import (
+    NOWHERE,
+    FirstExtreme,
+    Monoid,
+    Op,
+    Parts,
+    blanked,
+    ignores_repeats,
+)
+from jaxops._kernels.core.thresholds import PRODUCT_SLABS, SLABS, VECTOR_WIDTH
+from jaxops._kernels.methods.base import Method, Term, Winners
+from jaxops._kernels.methods.windows.plain import Windows
+from jaxops._plan.reductions import ReducePlan
+from jaxops._plan.sizes import Shape, ceil_div, known, known_product, resized
+from jaxops._plan.windows import Window, WindowPlan
+
+
+class Partition(Method):
+    """What follows when no element is in two groups. The record is each winner's position."""
+
+    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        monoid = FirstExtreme(op)
+
+        def term(x: Array, index: Array, mask: Array | None) -> Parts:
+            return blanked(monoid, (widened(x), jnp.broadcast_to(index, x.shape)), mask)
+
+        y, first = self.fold(monoid, term, x, self.positions(), mask)
+        return y.astype(x.dtype), (self.barrier(jnp.where(first == NOWHERE, np.int32(-1), first)),)
+
+    def positions(self) -> Array:
+        return flat_positions(self.plan.shape, self.plan.axes)
+
+    def _if_won(self, winners: Winners, values: Array) -> Array:
+        (winner,) = self.spread(Op.MIN, winners)
+        return Op.SUM.masked(values, winner == self.positions())
+
+    def follow(self, winners: Winners, x: Array) -> Array:
+        return self.reduce(Op.SUM, lambda x: x, self._if_won(winners, x))
+
+    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+        return self._if_won(winners, *self.spread(Op.SUM, (g,)))
+
+    def bound(self, x: Array) -> Array:
+        """The largest element of each group, to scale it by. A NaN may be passed over."""
+        return self.reduce(Op.MAX, lambda x: x, x)
+
+    def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
+        """Sort each group by `x`, with NaN last. The result gives the elements of a rank in each.
+
+        Arrays that are `carried` follow `x`, and the sort is then stable.
+        """
+        raise NotImplementedError
+
+
+class Axes(Partition):
+    plan: ReducePlan
+
+    def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        shape, axes = self.plan.shape, self.plan.axes
+        if monoid is Op.SUM or not all(known(shape[axis]) and shape[axis] for axis in axes):
+            return self.xla_reduce(monoid, term, *arrays)
+        # As one window, it needs no custom reducer, and a tie's gradient is not shared.
+        windows = tuple(Window(a, shape[a], shape[a], shape[a], 1, 0, 0, 1) for a in axes)
+        return Windows(WindowPlan(shape, windows), self.barrier).fold(monoid, term, *arrays)
+
+    def xla_reduce(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        axes = self.plan.axes
+        parts = jnp.broadcast_arrays(*(full_along(p, arrays[0].shape, axes) for p in term(*arrays)))
+        if isinstance(monoid, Op):
+
+            def reduce(op: Op, x: Array) -> Array:
+                return lax.reduce(x, op.identity(x.dtype), op.combine, axes)
+
+            reduced = [self.by_library(reduce, monoid, part) for part in parts]
+        else:
+            blank = monoid.blank(tuple(parts))
+            reduced = lax.reduce(tuple(parts), blank, lambda *pair: monoid.merge(pair), axes)
+        return tuple(y.reshape(resized(parts[0].shape, dict.fromkeys(axes, 1))) for y in reduced)
+
+    def spread(self, monoid: Monoid, parts: Parts) -> Parts:
+        return parts
+
+    def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
+        axes, keys = self.plan.axes, (x,) if mask is None else (~mask, x)
+        others = [axis for axis in range(x.ndim) if axis not in axes]
+
+        def rows(a: Array) -> Array:
+            return lax.collapse(a.transpose(*others, *axes)[..., None], len(others))
+
+        operands = [rows(jnp.broadcast_to(a, x.shape)) for a in (*keys, *carried)]
+        ordered = lax.sort(operands, -1, bool(carried), len(keys))[len(keys) - 1 :]
+        shape = resized(x.shape, dict.fromkeys(axes, 1))
+        return lambda rank: tuple(take_along(a, rows(rank), -1).reshape(shape) for a in ordered)
+
+
+class XlaAxes(Axes):
+    """For GPU and TPU: one `reduce`, with every part of the monoid as an operand."""
+
+    fold = Axes.xla_reduce
+    extremes = Axes._folded_extremes
+
+
+class CpuAxes(Axes):
+    """An elementwise loop takes its producers in, and vectorises for any monoid.
+
+    So the axis is cut into slabs, which are merged element by element, again and again. XLA's
+    library takes what is left, and the plain cases in which it is faster.
+    """
+
+    def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
+        # Half precision is native to the library, where a loop has to widen it.
+        if mask is None and (self._ends_innermost() or (x.dtype.itemsize < 4 and not DROPS_NAN)):
+            return self.xla_reduce(op, lambda x: (x,), x)[0]
+        return self._folded_extremes(op, x, mask)
+
+    def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1:  # there is nothing to take in
+            return self.xla_reduce(monoid, term, *arrays)
+        return self._in_slabs(monoid, term, *arrays)
+
+    def bound(self, x: Array) -> Array:
+        return x.max(self.plan.axes, keepdims=True, initial=Op.MAX.identity(x.dtype))
+
+    def _ends_innermost(self) -> bool:
+        """Whether outputs reduce runs of memory, which the library reads faster than slabs."""
+        return all(size == 1 for size in self.plan.shape[max(self.plan.axes, default=-1) + 1 :])
+
+    def _in_slabs(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        axis = _slab_axis(arrays[0].shape, self.plan.axes, VECTOR_WIDTH)
+        if axis is None and not isinstance(monoid, Op):  # which XLA reduces one element at a time
+            axis = _slab_axis(arrays[0].shape, self.plan.axes, 1)
+        if axis is not None:
+            parts = _merge_slabs(monoid, axis, term, arrays)
+            parts = tuple(
+                self.barrier(full_along(p, parts[0].shape, self.plan.axes)) for p in parts
+            )
+            return self._in_slabs(monoid, lambda *parts: parts, *parts)
+        return self.xla_reduce(monoid, term, *arrays)
+
+
+def _merge_slabs(monoid: Monoid, axis: int, term: Term, arrays: Sequence[Any]) -> Parts:
+    length, rank = arrays[0].shape[axis], arrays[0].ndim
+    width, is_last = ceil_div(length, SLABS), known_product(arrays[0].shape[axis + 1 :]) == 1
+    if monoid.is_branchless and is_last and width > VECTOR_WIDTH:
+        width = VECTOR_WIDTH * ceil_div(length, PRODUCT_SLABS * VECTOR_WIDTH)
+
+    def slab(wanted: int) -> Parts:
+        start = min(wanted, length - width)  # the last steps back, to end with the axis
+
+        def cut(a: Array) -> Array:
+            return a if a.shape[axis] == 1 else lax.slice_in_dim(a, start, start + width, axis=axis)
+
+        parts = term(*jax.tree.map(cut, arrays))
+        if start == wanted or ignores_repeats(monoid):
+            return parts
+        return blanked(monoid, parts, along(positions(width) >= wanted - start, axis, rank))
+
+    return monoid.merge([slab(start) for start in range(0, length, width)])
+
+
+def _slab_axis(shape: Shape, axes: Sequence[int], least_run: int) -> int | None:
+    """The outermost of `axes` worth cutting into slabs: each has a run of memory this long."""
+    for axis in axes:
+        if known(shape[axis]) and shape[axis] >= 2:
+            run = ceil_div(shape[axis], SLABS) * known_product(shape[axis + 1 :])
+            if run >= least_run:
+                return axis
+    return None

@@ -1,0 +1,130 @@
+"""Windows copied out whole, and added back, one axis at a time.
+
+In a plan's `pooled_shape`, each axis of windows has its axis of taps right behind it.
+"""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops._kernels.core.arithmetic import apply_transpose
+from jaxops._kernels.core.indexing import along, as_index, pad_axis, positions, split_axis, take
+from jaxops._kernels.core.monoids import Op
+from jaxops._kernels.core.thresholds import MAX_COVERS
+from jaxops._kernels.methods.base import Method
+from jaxops._kernels.methods.windows.taps import spanned, unspanned
+from jaxops._plan.patches import PatchPlan
+from jaxops._plan.sizes import ceil_div, interleaved, known
+from jaxops._plan.windows import Window
+
+
+class Patches(Method):
+    """By gathers, which take any geometry."""
+
+    plan: PatchPlan
+
+    def _by_growth(self) -> list[Window]:
+        """The axes that shrink come first, so that no step is larger than it must be."""
+        windows = self.plan.pool.windows[::-1]
+        if not known(*(w.length for w in windows)):
+            return list(windows)
+        return sorted(windows, key=lambda w: w.outputs * w.size >= w.length)
+
+    def cut(self, x: Array) -> Array:
+        shape = interleaved(x.shape, {w.axis: (w.outputs, w.size) for w in self.plan.pool.windows})
+        return functools.reduce(self.cut_axis, self._by_growth(), x).reshape(shape)
+
+    def overlap(self, windows: Array) -> Array:
+        for w in self.plan.pool.windows:
+            windows = lax.collapse(windows, w.axis, w.axis + 2)
+        for number, w in enumerate(reversed(self._by_growth())):
+            if 0 in windows.shape or w.length == 0:
+                return lax.full_like(windows, 0, shape=self.plan.shape)
+            keeps_apart = number and not w.abuts
+            windows = self.overlap_axis(self.barrier(windows) if keeps_apart else windows, w)
+        return windows
+
+    def cut_axis(self, x: Array, w: Window) -> Array:
+        """The taps of each window in turn, along one axis."""
+        if w.abuts:
+            return spanned(x, [w], 0)
+        at = positions(w.outputs)[:, None] * w.stride + positions(w.size)[None] * w.dilation
+        if not known(w.length) or w.lo or w.span > w.length:
+            # Every tap that leaves the input reads one of these two zeros.
+            x, at = pad_axis(x, 0, 1, 1, w.axis), at + (1 - as_index(w.lo))
+        return take(x, at.ravel(), w.axis)
+
+    def overlap_axis(self, x: Array, w: Window) -> Array:
+        """Each element looks up its taps, so the order of the sum is fixed."""
+        if w.abuts:
+            return unspanned(x, [w])
+        # Taps that land on one element are `period` apart, in windows that are `spacing` apart.
+        common = math.gcd(w.stride, w.dilation)
+        period, spacing = w.stride // common, w.dilation // common
+        at, covers = positions(w.length) + as_index(w.lo), ceil_div(w.size, period)
+        first = _times_modulo(at // common % period, pow(spacing, -1, period), period)
+        if known(w.outputs) and ceil_div(w.outputs, spacing) < covers:
+            beyond = (at - first * w.dilation) // w.stride - (w.outputs - 1)
+            first += jnp.maximum(-(-beyond // spacing), 0) * period  # skip windows past the last
+            covers = ceil_div(w.outputs, spacing)
+        tap = first[:, None] + positions(covers)[None] * period
+        window = (at[:, None] - tap * w.dilation) // w.stride
+        lands = (at % common == 0)[:, None] & (tap >= 0) & (tap < w.size)
+        lands &= (window >= 0) & (window < as_index(w.outputs))
+
+        def read(index: Array, lands: Array) -> Array:
+            return Op.SUM.masked(take(x, index, w.axis), along(lands, w.axis, x.ndim))
+
+        index = window * w.size + tap
+        if covers <= MAX_COVERS:
+            return functools.reduce(lax.add, map(read, index.T, lands.T))
+        taps = split_axis(read(index.ravel(), lands.ravel()), w.axis, *tap.shape)
+        return taps.sum(w.axis + 1, dtype=x.dtype)
+
+
+class GpuPatches(Patches):
+    """By shifts where they are few. All axes then fuse into one kernel, and shard by borders.
+
+    With the axis folded at its stride, a window is a few rows that follow one another.
+    """
+
+    def _shifts(self) -> bool:
+        return all(
+            known(w.length)
+            and w.stride <= w.extent <= MAX_COVERS * w.stride
+            and w.span <= 4 * w.length + w.stride
+            for w in self.plan.pool.windows
+        )
+
+    def cut_axis(self, x: Array, w: Window) -> Array:
+        if w.abuts or not self._shifts():
+            return super().cut_axis(x, w)
+        count, whole = _in_rows(w)
+        rows = split_axis(spanned(x, [whole], 0), w.axis, -1, w.stride)
+        shifted = [lax.slice_in_dim(rows, i, i + w.outputs, axis=w.axis) for i in range(count)]
+        taps = lax.slice_in_dim(
+            lax.concatenate(shifted, w.axis + 1), 0, w.extent, w.dilation, w.axis + 1
+        )
+        return lax.collapse(taps, w.axis, w.axis + 2)
+
+    def overlap(self, windows: Array) -> Array:
+        if not self._shifts() or not jnp.issubdtype(windows.dtype, jnp.inexact):
+            return super().overlap(windows)
+        return apply_transpose(self.cut, self.plan.shape, windows)
+
+
+def _in_rows(w: Window) -> tuple[int, Window]:
+    """How many rows of a stride a window touches, and the window that fills them."""
+    count = ceil_div(w.extent, w.stride)
+    return count, w._replace(size=count * w.stride, dilation=1)
+
+
+def _times_modulo(x: Array, factor: int, modulus: int) -> Array:
+    """By doubling, which stays within 32 bits."""
+    product = jnp.zeros_like(x)
+    for bit in f"{factor:b}":
+        for addend in (product, x)[: 1 + int(bit)]:
+            product = (product - (modulus - addend)) % modulus
+    return product

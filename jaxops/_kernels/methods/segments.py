@@ -1,0 +1,141 @@
+"""Segments: a scatter into them, and a gather back."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.dtypes import widened
+from jaxops._kernels.core.indexing import (
+    as_index,
+    full_along,
+    positions,
+    split_axis,
+    take,
+    take_along,
+    with_rank,
+)
+from jaxops._kernels.core.monoids import NOWHERE, Monoid, Op, Parts, blanked
+from jaxops._kernels.core.thresholds import BUCKET_LENGTH, MAX_BUCKETED_SEGMENTS
+from jaxops._kernels.methods.axes import Partition
+from jaxops._kernels.methods.base import Term, Winners
+from jaxops._kernels.methods.runs import Run, runs_up_to
+from jaxops._plan.segments import SegmentPlan
+from jaxops._plan.sizes import Size, ceil_div, known
+
+
+def members(plan: SegmentPlan) -> Array:
+    """Which elements are in some segment."""
+    return with_rank((plan.ids >= 0) & (plan.ids < as_index(plan.count)), len(plan.shape))
+
+
+def has_buckets(plan: SegmentPlan) -> bool:
+    """Whether sums go through buckets, so that none adds very many numbers in turn."""
+    length = plan.shape[plan.axis]
+    is_long = not known(length) or length > BUCKET_LENGTH
+    return is_long and known(plan.count) and 0 < plan.count <= MAX_BUCKETED_SEGMENTS
+
+
+class Segments(Partition):
+    plan: SegmentPlan
+
+    def per_row(self, function: Callable[..., Parts], parts: Parts) -> Parts:
+        """`function(ids, parts)` without the batch axes, which then shard with no communication."""
+
+        def mapped(ids: Array, parts: Parts) -> Parts:
+            if ids.ndim == 1:
+                return function(ids, parts)
+            if ids.shape[0] == 1:
+                return jax.vmap(mapped, (None, 0))(ids[0], parts)
+            return jax.vmap(mapped)(ids, tuple(full_along(p, ids.shape, [0]) for p in parts))
+
+        return mapped(self.plan.ids, parts)
+
+    def scatter(self, op: Op, x: Array) -> Array:
+        count = self.plan.count
+
+        def row(ids: Array, parts: Parts) -> Parts:
+            if op is not Op.SUM or not has_buckets(self.plan) or x.dtype.kind in "iu":
+                return (_scatter(op, parts[0], ids, count),)
+            buckets, bucket = (
+                ceil_div(ids.shape[0], BUCKET_LENGTH),
+                positions(ids.shape[0]) // BUCKET_LENGTH,
+            )
+            ids = jnp.where((ids >= 0) & (ids < count), bucket * count + ids, np.int32(-1))
+            sums = _scatter(op, parts[0], ids, buckets * count)
+            return (split_axis(sums, 0, buckets, count).sum(0),)
+
+        return self.per_row(row, (x,))[0]
+
+    def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        parts = tuple(full_along(p, self.plan.shape, self.plan.axes) for p in term(*arrays))
+        if monoid is Op.SUM or monoid is Op.MAX or monoid is Op.MIN:
+            return tuple(self.scatter(monoid, part) for part in parts)
+        if 0 in (self.plan.shape[self.plan.axis], self.plan.count):
+            blanks = zip(parts, monoid.blank(parts), strict=True)
+            return tuple(lax.full_like(p, b, shape=self.plan.pooled_shape) for p, b in blanks)
+        parts = tuple(jnp.broadcast_arrays(*parts))
+        return self.per_row(functools.partial(self._sorted_fold, monoid), parts)
+
+    def _sorted_fold(self, monoid: Monoid, ids: Array, parts: Parts) -> Parts:
+        """For what a scatter cannot do: sort by id, and scan each run of equal ids."""
+        count, at = self.plan.count, positions(ids.shape[0])
+        ids, order = lax.sort_key_val(ids, at)
+        ends = lax.full_like(ids, -1, np.int32, (count,)).at[jnp.where(ids < 0, count, ids)]
+        last = ends.max(at, mode="drop")
+        found = runs_up_to(monoid, Run(ids, tuple(take(p, order, 0) for p in parts)), last)
+        return blanked(monoid, found, with_rank(last >= 0, parts[0].ndim))
+
+    def spread(self, monoid: Monoid, parts: Parts) -> Parts:
+        if self.plan.count == 0:
+            blanks = zip(parts, monoid.blank(parts), strict=True)
+            return tuple(lax.full_like(p, b, shape=self.plan.shape) for p, b in blanks)
+        parts = tuple(full_along(p, self.plan.pooled_shape, self.plan.axes) for p in parts)
+        found = self.per_row(lambda ids, parts: tuple(take(p, ids, 0) for p in parts), parts)
+        return blanked(monoid, found, members(self.plan))
+
+    def follow(self, winners: Winners, x: Array) -> Array:
+        if self.plan.shape[self.plan.axis] == 0:
+            return lax.full_like(x, 0, shape=self.plan.pooled_shape)
+        return Op.SUM.masked(take_along(x, winners[0], self.plan.axis), winners[0] >= 0)
+
+    def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
+        axis, keep = (
+            self.plan.axis,
+            members(self.plan) if mask is None else members(self.plan) & mask,
+        )
+        ids = jnp.where(keep, with_rank(self.plan.ids, x.ndim), NOWHERE)
+        _, *ordered = lax.sort(jnp.broadcast_arrays(ids, x, *carried), axis, bool(carried), 2)
+        sizes = self.scatter(Op.SUM, keep.astype(np.int32))
+        starts = lax.cumsum(sizes, axis) - sizes
+        return lambda rank: tuple(take_along(a, starts + rank, axis) for a in ordered)
+
+
+class XlaSegments(Segments):
+    """For every platform that has barriers and loops."""
+
+    extremes = Segments._folded_extremes
+
+    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        # A scatter has one operand, so the winner is found by a second read. That must be of the
+        # very same numbers.
+        return self.barrier.reading(lambda x: self._by_matching(op, x, mask), x)
+
+    def _by_matching(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        y = self.extremes(op, x, mask)
+        (best,) = self.spread(op, (y,))
+        ties = ~op.beats(widened(best), widened(x))
+        ties = ties if mask is None else ties & mask
+        first = self.scatter(Op.MIN, jnp.where(ties, self.positions(), NOWHERE))
+        return y, (self.barrier(jnp.where(first == NOWHERE, np.int32(-1), first)),)
+
+
+def _scatter(op: Op, x: Array, ids: Array, count: Size) -> Array:
+    blank = lax.full_like(x, op.identity(x.dtype), shape=(count, *x.shape[1:]))
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim)), (0,), (0,))
+    into = {Op.SUM: lax.scatter_add, Op.MAX: lax.scatter_max, Op.MIN: lax.scatter_min}[op]
+    return into(blank, ids[:, None], x, numbers, mode="drop")

@@ -1,0 +1,97 @@
+"""Window pools on CPU."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.dtypes import widened
+from jaxops._kernels.core.monoids import Monoid, Op, Parts
+from jaxops._kernels.core.thresholds import LIBRARY_READS, LIBRARY_STRIDE
+from jaxops._kernels.methods.base import CpuMethod, Term
+from jaxops._kernels.methods.windows import spreading
+from jaxops._kernels.methods.windows.margins import with_margins
+from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
+from jaxops._kernels.methods.windows.schedule import Slide, Stage
+from jaxops._kernels.methods.windows.taps import Tap, each_tap, read
+from jaxops._kernels.methods.windows.xla import XlaWindows
+from jaxops._plan.sizes import known
+
+
+class CpuWindows(CpuMethod, Windows):
+    extremes = Windows._folded_extremes
+
+    def has_gaps(self, mask: Array | None) -> bool:
+        return mask is not None or not self.plan.stays_inside
+
+    def shifts(self, stage: Stage, slide: Slide) -> bool:
+        # Gathers on two axes share index vectors, which XLA then reloads in the inner loop.
+        crowded = len(stage) > 1 and slide is stage[-1]
+        return known(slide.length) and (slide.innermost or crowded)
+
+    def _narrow_branches(self, stage: Stage, x: Array) -> int:
+        """The shifts that leave a narrow `x`. AVX2 cannot mask such loads, so they stall a loop."""
+        shifted = [s for s in stage if self.shifts(stage, s) and x.dtype.itemsize < 4]
+        return sum(len(s.in_range(tap)) < s.outputs for s in shifted for tap in s.taps)
+
+    def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
+        parts = super()._parts(term, arrays)  # which are widened
+        # A fold is short enough for LLVM to hoist one branch out of.
+        stalls = self._narrow_branches(self.contest_stages()[0], arrays[0]) > 1
+        return self._stored(parts) if stalls else parts
+
+    def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if not isinstance(monoid, Op) or not self._suits_library():
+            return super().fold(monoid, term, *arrays)
+        return XlaWindows(self.plan, self.barrier).fold(
+            monoid, lambda *p: p, *self._parts(term, arrays)
+        )
+
+    def _suits_library(self) -> bool:
+        *others, w = self.plan.windows
+        is_last = all(size == 1 for size in self.plan.shape[w.axis + 1 :])
+        is_plain = is_last and not others and self.plan.stays_inside and w.dilation == 1
+        return is_plain and LIBRARY_STRIDE <= w.stride <= w.size <= LIBRARY_READS * w.stride
+
+    def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
+        if not isinstance(monoid, Op):
+            # Each part takes a loop. Barriers part their work, which XLA would store to share.
+            found = []
+            for number in range(len(parts)):
+                parts = lax.optimization_barrier(parts) if number else parts
+                found.append(super().fold_stage(monoid, stage, parts)[number])
+            return tuple(found)
+        for slide in stage:  # XLA fuses the axes into one loop, with fewer branches this way
+            taps = [Tap(slide, tap, self.shifts(stage, slide)) for tap in slide.taps]
+            parts = monoid.merge([read([tap], parts, monoid.blank(parts)) for tap in taps])
+        return parts
+
+    def spread_stage(
+        self, monoid: Monoid, stage: Stage, parts: Parts, term: Callable[..., Parts]
+    ) -> Parts:
+        return spreading.spread(self.barrier, monoid, stage, parts, term)
+
+    def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
+        """A CPU loop has one output, so the values and the winners take one each."""
+        if stage[-1].innermost or self._narrow_branches(stage, x):
+            stage, (x,) = with_margins(self.barrier, stage, (x,), op.blank((x,)))
+            return self.barrier.reading(functools.partial(self._by_matching, op, stage, first), x)
+        # The barrier parts their reads, which XLA would otherwise store to share.
+        _, winner = super().contest_stage(op, stage, lax.optimization_barrier(x), first)
+        return self._values(op, stage, x), self.barrier(winner)
+
+    def _values(self, op: Op, stage: Stage, x: Array) -> Array:
+        return self.barrier(self.fold_stage(op, stage, (widened(x),))[0].astype(x.dtype))
+
+    def _by_matching(self, op: Op, stage: Stage, first: Array, x: Array) -> tuple[Array, Array]:
+        """For a stored `x`. Short rows do not vectorise, and there a knockout's selects branch."""
+        y, x = self._values(op, stage, x), lax.optimization_barrier(x)
+        numbers = []
+        for number, taps in enumerate(each_tap(stage, self.shifts)):
+            value = widened(read(taps, (x,), op.blank((x,)))[0])
+            matches = (value == widened(y)) | (value != value)
+            numbers.append(jnp.where(matches, np.int32(number), np.int32(NO_WINNER)))
+        return y, lax.max(functools.reduce(lax.min, numbers), first).astype(np.uint8)

@@ -1,0 +1,36 @@
+"""Window pools on GPU."""
+
+import math
+
+import jax
+from jax import Array
+
+from jaxops._kernels.core.monoids import Monoid, Op
+from jaxops._kernels.core.thresholds import MAX_FUSED_TAPS, MAX_SPARSE_READS, MAX_SPARSE_TAPS
+from jaxops._kernels.methods.windows.schedule import Stage, one_stage
+from jaxops._kernels.methods.windows.xla import XlaWindows
+
+
+class GpuWindows(XlaWindows):
+    """As few kernels as can be, since each costs a pass over memory."""
+
+    def _taps(self) -> int:
+        return math.prod(w.size for w in self._windows())
+
+    def takes(self, monoid: Monoid) -> bool:
+        is_sparse = self._taps() <= MAX_SPARSE_TAPS and self._reads() <= MAX_SPARSE_READS
+        # Slices fuse into one kernel with several outputs, and their reducer may see any array.
+        is_plain = isinstance(monoid, Op) and super().takes(monoid)
+        return is_plain and (self._taps() <= MAX_FUSED_TAPS or is_sparse)
+
+    def takes_back(self, monoid: Monoid) -> bool:
+        # That window also tests every hole that the stride leaves.
+        return self.takes(monoid) and self._taps() <= MAX_FUSED_TAPS
+
+    def contest_stages(self) -> list[Stage]:
+        fits = self.plan.taps <= MAX_FUSED_TAPS
+        return [one_stage(self.plan)] if fits else super().contest_stages()
+
+    def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
+        # Without the barrier, the backward pass would find each winner again for every tap.
+        return jax.tree.map(self.barrier, super().contest_stage(op, stage, x, first))

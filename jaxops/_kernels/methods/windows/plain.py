@@ -1,0 +1,190 @@
+"""Window pools as stages of strided slices."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.dtypes import widened
+from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, blanked, ignores_repeats, select
+from jaxops._kernels.methods.base import Method, Term, Winners
+from jaxops._kernels.methods.windows.schedule import (
+    Slide,
+    Stage,
+    are_large_tiles,
+    one_stage,
+    schedule,
+    stage_shape,
+)
+from jaxops._kernels.methods.windows.taps import each_tap, place, read
+from jaxops._plan.sizes import known
+from jaxops._plan.windows import WindowPlan
+
+NO_WINNER = 255
+
+
+class Windows(Method):
+    """The record of a max pool has, for each stage, the number of its winning tap in one byte.
+
+    For large tiles it starts with the number of the winning tap in the whole window.
+    """
+
+    plan: WindowPlan
+
+    def shifts(self, stage: Stage, slide: Slide) -> bool:
+        """Whether to read a slide's taps as shifts, not as gathers."""
+        return True
+
+    def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
+        blank = monoid.blank(parts)
+        return monoid.merge([read(taps, parts, blank) for taps in each_tap(stage, self.shifts)])
+
+    def spread_stage(
+        self, monoid: Monoid, stage: Stage, parts: Parts, term: Callable[..., Parts]
+    ) -> Parts:
+        """For each input, merge `term(tap number, *parts)` of the windows that hold it."""
+        sent = [(taps, term(number, *parts)) for number, taps in enumerate(each_tap(stage))]
+        return monoid.merge([place(taps, some, monoid.blank(some)) for taps, some in sent])
+
+    def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
+        return tuple(full_along(part, self.plan.shape, self.plan.axes) for part in term(*arrays))
+
+    def _stored(self, parts: Parts) -> Parts:
+        return tuple(map(self.barrier, parts))
+
+    def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        parts, is_first = self._parts(term, arrays), True
+        for chain in schedule(self.plan, overlap=ignores_repeats(monoid)):
+            for step in chain:
+                parts, is_first = parts if is_first else self._stored(parts), False
+                if step is chain[0]:
+                    origin = parts
+                parts = self.fold_stage(monoid, step.stage, parts)
+                if step.rest:
+                    parts = monoid.merge([parts, self.fold_stage(monoid, step.rest, origin)])
+        return parts
+
+    def spread(self, monoid: Monoid, parts: Parts) -> Parts:
+        def back(stage: Stage, parts: Parts) -> Parts:
+            return self.spread_stage(monoid, stage, parts, lambda _, *parts: parts)
+
+        is_first = True
+        for chain in reversed(schedule(self.plan, overlap=False)):
+            left_over = []
+            for step in reversed(chain):
+                parts, is_first = parts if is_first else self._stored(parts), False
+                if step.rest:
+                    left_over.append(back(step.rest, parts))
+                parts = back(step.stage, parts)
+            parts = monoid.merge([parts, *left_over]) if left_over else parts
+        return parts
+
+    def contest_stages(self) -> list[Stage]:
+        stages = [step.stage for chain in schedule(self.plan, overlap=True) for step in chain]
+        return stages or [one_stage(self.plan)]  # a window of 1 still has a mask to record
+
+    def record(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+        shapes = [self.plan.shape]
+        for stage in Windows.contest_stages(self):
+            shapes.append(stage_shape(stage, shapes[-1]))
+        taps = tuple(jax.ShapeDtypeStruct(shape, np.uint8) for shape in shapes[1:])
+        return super().record() + taps if are_large_tiles(self.plan) else taps
+
+    def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
+        """Each window's extreme and its winning tap, given its `first` real tap.
+
+        In a knockout, the later tap wins only by beating the earlier. So there is always one
+        winner, however the input is rounded. Padding wins only a tie, which `first` mends.
+        """
+        blank, players = op.blank((x,)), []
+        for number, taps in enumerate(each_tap(stage, self.shifts)):
+            # XLA fuses a shift only if it has one reader, which is what the mirror is for.
+            players.append((_mirror(widened(read(taps, (x,), blank)[0])), np.int32(number)))
+        best, winner = _knockout(Op.MIN if op is Op.MAX else Op.MAX, players)
+        winner = jnp.broadcast_to(jnp.where(winner < first, first, winner), best.shape)
+        return _mirror(best).astype(x.dtype), winner.astype(np.uint8)
+
+    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        x, winners = op.masked(x, mask), []
+        # Only dilation and unknown lengths can leave a block in a window with padding alone.
+        if mask is None and any(w.dilation > 1 or not known(w.length) for w in self.plan.windows):
+            mask = jnp.ones((1,) * x.ndim, bool)
+        real = None if mask is None else full_along(mask, self.plan.shape, self.plan.axes)
+        for stage in self.contest_stages():
+            if real is None:
+                first = _first_inside(stage, x.ndim)
+            else:
+                first = self.barrier(self._first_real(stage, real))
+                real = first != NO_WINNER
+            x, winner = self.contest_stage(op, stage, x, first)
+            winners.append(winner)
+        # A method with fewer stages fills the end of the record. XLA drops the rest.
+        unused = self.record()[: len(self.record()) - len(winners)]
+        return x, (*(lax.full_like(x, 0, s.dtype, s.shape) for s in unused), *winners)
+
+    def _first_real(self, stage: Stage, real: Array) -> Array:
+        numbers = [
+            jnp.where(read(taps, (real,), [False])[0], np.int32(number), np.int32(NO_WINNER))
+            for number, taps in enumerate(each_tap(stage, self.shifts))
+        ]
+        return functools.reduce(lax.min, numbers)
+
+    def _played(self, winners: Winners) -> list[tuple[Stage, Array]]:
+        stages = self.contest_stages()
+        return list(zip(stages, winners[len(winners) - len(stages) :], strict=True))
+
+    def follow(self, winners: Winners, x: Array) -> Array:
+        return self._at_winners(winners, x, 0)
+
+    def _at_winners(self, winners: Winners, x: Array, fill: int) -> Array:
+        for stage, winner in self._played(winners):
+            picked = lax.full_like(winner, fill, x.dtype)
+            for number, taps in enumerate(each_tap(stage, self.shifts)):
+                picked = jnp.where(winner == np.uint8(number), read(taps, (x,), [fill])[0], picked)
+            x = self.barrier(picked)
+        return x
+
+    def indices(self, winners: Winners) -> Array:
+        flat = self._at_winners(winners, flat_positions(self.plan.shape, self.plan.axes), -1)
+        return jnp.broadcast_to(flat, self.plan.output_shape)
+
+    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+        def if_won(number: Any, g: Array, winner: Array) -> Parts:
+            won = lax.eq(winner, lax.convert_element_type(number, np.uint8))
+            return blanked(Op.SUM, (widened(g),), won)
+
+        for number, (stage, winner) in enumerate(reversed(self._played(winners))):
+            (g,) = self.spread_stage(
+                Op.SUM, stage, (self.barrier(g) if number else g, winner), if_won
+            )
+        return g
+
+
+def _mirror(x: Array) -> Array:
+    """Reverse the order of the values, exactly."""
+    return lax.neg(x) if jnp.issubdtype(x.dtype, jnp.floating) else lax.bitwise_not(x)
+
+
+def _knockout(op: Op, players: Sequence[tuple[Array, Any]]) -> tuple[Array, Any]:
+    if len(players) == 1:
+        return players[0]
+    half = 1 << (len(players) - 1).bit_length() - 1
+    (held, number), (new, new_number) = _knockout(op, players[:half]), _knockout(op, players[half:])
+    wins = op.beats(new, held)
+    return select(wins, new, held), select(wins, new_number, number)
+
+
+def _first_inside(stage: Stage, rank: int) -> Array:
+    """The number of each window's first tap that is not before the start of the input."""
+    first = jnp.zeros((1,) * rank, np.int32)
+    for slide in stage:
+        first *= len(slide.taps)
+        for tap in slide.taps[:-1]:
+            if early := slide.in_range(tap).start:
+                first += along(positions(slide.outputs) < early, slide.axis, rank).astype(np.int32)
+    return first

@@ -1,0 +1,110 @@
+"""Reading a stage's taps, so that XLA fuses them all into one loop.
+
+A tap that leaves the array is read in one of two ways:
+
+- A *shift* slices what is in range and pads the rest. It works on any axis, but on CPU each is a
+  branch, and LLVM stops vectorising a loop with many of those.
+- A *gather* clamps the position. It has no branch and takes symbolic lengths, but it is fast
+  only when it copies whole vectors, which rules out the innermost axis.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.indexing import along, as_index, pad_axis, padded, positions, take
+from jaxops._kernels.core.monoids import Parts, select
+from jaxops._kernels.methods.windows.schedule import Slide, Stage
+from jaxops._plan.sizes import known
+from jaxops._plan.windows import Window
+
+
+class Tap(NamedTuple):
+    """One tap along one axis."""
+
+    slide: Slide
+    offset: int
+    shift: bool = True
+
+
+def each_tap(
+    stage: Stage, shifts: Callable[[Stage, Slide], bool] = lambda *_: True
+) -> Iterator[tuple[Tap, ...]]:
+    """The taps of a stage in row-major order."""
+    return itertools.product(*([Tap(s, tap, shifts(stage, s)) for tap in s.taps] for s in stage))
+
+
+def read(
+    taps: Sequence[Tap],
+    inputs: Parts,
+    fills: Sequence[Any],
+    term: Callable[..., Parts] = lambda *parts: parts,
+) -> Parts:
+    """For each output, `term(*inputs)` at one tap, or `fills` where that is outside the input."""
+    inside, borders = [], []
+    for slide, offset, shift in taps:
+        axis, stride = slide.axis, slide.stride
+        live = slide.in_range(offset) if known(slide.length) else None
+        if live is not None and (shift or len(live) in (0, slide.outputs)):
+            lo = live.start if live else 0
+            first = slide.start + offset + lo * stride if live else 0
+            stop = first + (len(live) - 1) * stride + 1 if live else 0
+            inputs = tuple(lax.slice_in_dim(x, first, stop, stride, axis) for x in inputs)
+            if len(live) < slide.outputs:
+                borders.append((lo, slide.outputs - lo - len(live), axis))
+        else:
+            at = positions(slide.outputs) * stride + as_index(slide.start + offset)
+            inside.append(along((at >= 0) & (at < inputs[0].shape[axis]), axis, inputs[0].ndim))
+            inputs = tuple(take(x, at, axis) for x in inputs)
+
+    def filled(value: Array, fill: Any) -> Array:
+        if inside:
+            keep = functools.reduce(lax.bitwise_and, inside)
+            value = select(keep, value, np.array(fill, value.dtype))
+        for border in borders:
+            value = pad_axis(value, fill, *border)
+        return value
+
+    return tuple(map(filled, term(*inputs), fills))
+
+
+def place(taps: Sequence[Tap], outputs: Parts, fills: Sequence[Any]) -> Parts:
+    """The transpose of `read`: each output at the input that its tap falls on."""
+
+    def placed(y: Array, fill: Any) -> Array:
+        amounts = [(0, 0, 0)] * y.ndim
+        for slide, offset, _ in taps:
+            live = slide.in_range(offset) or range(0)
+            y = lax.slice_in_dim(y, live.start, live.stop, axis=slide.axis)
+            first = slide.start + offset + live.start * slide.stride if live else 0
+            stop = first + (len(live) - 1) * slide.stride + 1 if live else 0
+            amounts[slide.axis] = (first, slide.length - stop, slide.stride - 1)
+        return lax.pad(y, np.array(fill, y.dtype), amounts)
+
+    return tuple(map(placed, outputs, fills))
+
+
+def spanned(x: Array, windows: Sequence[Window], fill: Any) -> Array:
+    """`x` padded or cropped to run from the first tap of `windows` to the last."""
+    amounts = {}
+    for w in windows:
+        if not known(w.length, w.lo, w.span):
+            at = positions(w.span) - as_index(w.lo)
+            inside = along((at >= 0) & (at < as_index(w.length)), w.axis, x.ndim)
+            x = jnp.where(inside, take(x, at, w.axis), np.array(fill, x.dtype))
+            continue
+        start, stop = (min(max(at - w.lo, 0), w.length) for at in (0, w.span))
+        x, before = lax.slice_in_dim(x, start, stop, axis=w.axis), min(max(w.lo, 0), w.span)
+        amounts[w.axis] = (before, w.span - before - (stop - start))
+    return padded(x, fill, amounts) if any(map(any, amounts.values())) else x
+
+
+def unspanned(x: Array, windows: Sequence[Window], fill: Any = 0) -> Array:
+    """The way back, to the lengths of the input."""
+    back = [Window(w.axis, x.shape[w.axis], 1, 1, 1, -w.lo, 0, w.length) for w in windows]
+    return spanned(x, back, fill)

@@ -1,1 +1,0 @@
-"""The TPU method: the windows and reductions that XLA has instructions for."""

@@ -1,0 +1,1 @@
+"""The reductions, each written once for every kind of group."""

@@ -1,0 +1,208 @@
+"""Lp norms and generalised means.
+
+Elements are scaled to the largest before they are raised to a power, so nothing overflows or
+vanishes on the way to a result that fits.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.arithmetic import off_zero
+from jaxops._kernels.core.dtypes import float_dtype, mean_dtype, wide_dtype, widened
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, added
+from jaxops._kernels.groups.groups import Groups
+from jaxops._kernels.groups.sums import counts
+from jaxops._kernels.methods.axes import Partition
+from jaxops._kernels.methods.base import Method
+from jaxops._kernels.reductions.powers import AnyPowers, Exponent, Powers, WholePowers
+from jaxops._kernels.reductions.two_norms import WindowTwoNorm
+from jaxops._kernels.routines.barriers import stored
+from jaxops._kernels.routines.derivatives import Inputs, Nonlinear, taking_part
+from jaxops._kernels.routines.primitive import Spec
+from jaxops._plan.windows import WindowPlan
+
+
+def lp(groups: Groups, x: Array, *, p: Exponent) -> Array:
+    x = Op.SUM.masked(x.astype(mean_dtype(x.dtype)), groups.mask)
+    x = jnp.abs(groups.cleared(x)) if jnp.iscomplexobj(x) else x
+    groups = dataclasses.replace(groups, mask=None)  # a zero takes no part either
+    if p.static == 1:
+        return groups.sum(off_zero(jnp.abs, x))
+    if p.static == 2 and isinstance(groups.plan, WindowPlan):
+        return WindowTwoNorm()(groups.plan, Inputs(x))
+    return _norm(groups, x if p.static else stored(x), p, is_mean=False)
+
+
+def gem(groups: Groups, x: Array, *, p: Exponent, eps: Any) -> Array:
+    x = (x if p.static else stored(x)).astype(float_dtype(x.dtype))  # half precision may lose eps
+    eps = jnp.asarray(eps, x.dtype)
+    return _norm(groups, Op.SUM.masked(jnp.where(x < eps, eps, x), groups.mask), p, is_mean=True)
+
+
+def _norm(groups: Groups, x: Array, p: Exponent, *, is_mean: bool) -> Array:
+    def largest() -> Array:
+        peaks = groups.max(x if is_mean else off_zero(jnp.abs, x))
+        return jnp.where(peaks < 0, 0.0, peaks)
+
+    def finite(value: Array | None) -> Array:
+        def of(groups: Groups, x: Array) -> Array:
+            norm = PowerNorm(cast(int | None, p.static), is_mean, is_mean and p.may_be_small)
+            return norm(groups.plan, Inputs(x, groups.mask if is_mean else None, value))
+
+        if isinstance(groups.plan, WindowPlan) and groups.plan.overlaps:
+            return of(groups, x)
+        return groups.as_partition(of, x)
+
+    if p.static:
+        return largest() if p.static == math.inf else finite(None)
+    value = jnp.asarray(p.value, wide_dtype(x.dtype))
+    if value.ndim:  # it lines up with the last of the axes that are not pooled
+        lengths = iter(((1,) * x.ndim + value.shape)[value.ndim + len(groups.plan.axes) :])
+        value = value.reshape(
+            [1 if a in groups.plan.axes else next(lengths) for a in range(x.ndim)]
+        )
+    if not p.may_be_infinite:
+        return finite(value)
+    return jnp.where(value == math.inf, largest(), finite(jnp.where(value == math.inf, 1.0, value)))
+
+
+class PowerSum(Monoid):
+    """(scale, total): the largest magnitude, and the sum of the powers of the ratios to it.
+
+    A third part, if there is one, is the sum of those powers less 1.
+    """
+
+    def __init__(self, powers: Powers) -> None:
+        self.powers = powers
+
+    @property
+    def holds_arrays(self) -> bool:
+        return True
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        top = self.powers.scale(functools.reduce(lax.max, [group[0] for group in groups]))
+        total = added(group[1] * self.powers.power(group[0], top) for group in groups)
+        if len(groups[0]) == 2:
+            return top, total
+        less_one = cast(AnyPowers, self.powers).power_less_one
+        return top, total, added(rest + own * less_one(scale, top) for scale, own, rest in groups)
+
+
+class Gradients(PowerSum):
+    """(scale, weight): an element's gradient is `weight * (x / scale) ** (p - 1)`.
+
+    No element is larger than the scale of a window that holds it, so the least scale is safe.
+    """
+
+    def blank(self, parts: Parts) -> tuple[Any, ...]:
+        return self.powers.no_scale(parts[0].dtype), np.zeros((), parts[1].dtype)
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        least = functools.reduce(lax.min, [scale for scale, _ in groups])
+        return least, added(weight * self.powers.slope(least, scale) for scale, weight in groups)
+
+
+@dataclass(frozen=True)
+class PowerNorm(Nonlinear):
+    """The parameter is the exponent, unless that is `whole`. The state is a scale and a level.
+
+    The *level* is what `Powers` keeps of the sum, or the mean, of the scaled powers.
+    """
+
+    whole: int | None
+    is_mean: bool
+    near_one: bool  # as p nears 0 the powers all near 1, and their distance from it is what counts
+    exact_reads = False  # its callers store `x` where that matters
+
+    def _powers(self, p: Any, less: int = 0) -> Powers:
+        return AnyPowers(p - less) if self.whole is None else WholePowers(self.whole - less)
+
+    def _count(self, method: Method, inputs: Inputs) -> Any:
+        if not self.is_mean:
+            return 1
+        return jnp.maximum(counts(method.plan, inputs.mask, wide_dtype(inputs.x.dtype)), 1)
+
+    def _sums(self, method: Method, inputs: Inputs) -> Parts:
+        """The parts of `PowerSum`."""
+
+        def alone(x: Array, mask: Array | None) -> Parts:
+            one = Op.SUM.masked(lax.full_like(widened(x), 1), mask)
+            return (abs(widened(x)), one, 0 * one)[: 2 + self.near_one]
+
+        def term(x: Array, mask: Array | None, scale: Array, p: Array | None) -> Parts:
+            x, powers = abs(widened(x)), cast(AnyPowers, self._powers(p))
+            if not self.near_one:
+                return (powers.power(x, scale),)
+            return powers.power(x, scale), Op.SUM.masked(powers.power_less_one(x, scale), mask)
+
+        (x, mask, p), powers = inputs, self._powers(inputs.parameter)
+        if not isinstance(method, Partition):
+            return method.fold(PowerSum(powers), alone, x, mask)
+        scale = method.barrier(powers.scale(method.bound(abs(widened(x)))))
+        return scale, *method.fold(
+            Op.SUM, term, x, mask, *method.spread(Op.SUM, (scale,)), _ranked(p, x)
+        )
+
+    def state(self, plan: Any, x: Array) -> tuple[Spec, ...]:
+        return (Spec(plan.pooled_shape, wide_dtype(x.dtype)),) * 2
+
+    def forward(self, method: Method, inputs: Inputs) -> tuple[Array, Parts]:
+        powers, count = self._powers(inputs.parameter), self._count(method, inputs)
+        scale, *sums = self._sums(method, inputs)
+        level = powers.level(*(total / count for total in sums))
+        return powers.root(scale, level).astype(inputs.x.dtype), (scale, method.barrier(level))
+
+    def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
+        (scale, level), powers = state, self._powers(inputs.parameter)
+        share, keep = (
+            widened(g) / self._count(method, inputs),
+            taking_part(method.plan, inputs.mask),
+        )
+        x = Op.SUM.masked(widened(inputs.x), keep)
+        if isinstance(method, Partition):
+            dx = powers.gradient(x, share, scale, level, lambda *y: method.spread(Op.SUM, y))
+            is_linear = self.is_mean and self.whole is None and (x == 0) & (inputs.parameter == 1)
+            return Op.SUM.masked(jnp.where(is_linear, method.spread(Op.SUM, (share,))[0], dx), keep)
+        weight = method.barrier(powers.times_rate(share, level))
+        scale = jnp.where(scale == 0, powers.no_scale(scale.dtype), scale)
+        scale, weight = method.spread(Gradients(powers), (scale, weight))
+        return Op.SUM.masked(weight * powers.slope(x, scale), keep)
+
+    def tangent(self, method: Method, dx: Array, inputs: Inputs, state: Parts) -> Array:
+        if isinstance(method, Partition):
+            return super().tangent(method, dx, inputs, state)
+
+        def term(dx: Array, x: Array, mask: Array | None) -> Parts:
+            dx = Op.SUM.masked(widened(dx), mask)
+            return abs(widened(x)), dx if self.is_mean else jnp.sign(widened(x)) * dx
+
+        total = method.fold(PowerSum(self._powers(inputs.parameter, 1)), term, dx, *inputs[:2])[1]
+        return self._powers(inputs.parameter).times_rate(
+            total / self._count(method, inputs), state[1]
+        )
+
+    def by_parameter(self, method: Method, inputs: Inputs, state: Parts) -> Array:
+        x, mask, p = inputs
+        if not (self.is_mean and isinstance(method, Partition)):
+            moved = lambda p: self.values(method, Inputs(x, mask, p))  # noqa: E731
+            return jax.jvp(moved, (p,), (jnp.ones_like(p),))[1]
+
+        def term(x: Array, mask: Array | None, scale: Array, level: Array, p: Array) -> Array:
+            return Op.SUM.masked(AnyPowers(p).entropy(x, scale, level), mask)
+
+        total = method.reduce(Op.SUM, term, x, mask, *method.spread(Op.SUM, state), _ranked(p, x))
+        y = AnyPowers(p).root(*state)
+        return jnp.where(y == 0, 0.0, y * (total / self._count(method, inputs)))
+
+
+def _ranked(p: Array | None, x: Array) -> Array | None:
+    return None if p is None else lax.broadcast_to_rank(p, x.ndim)

@@ -1,0 +1,89 @@
+"""Numbers as `mantissa * 2 ** exponent`, with an integer exponent, so that nothing overflows.
+
+Zero, infinity and NaN live in the mantissa, where they multiply as usual.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.monoids import Monoid, Op, Parts
+
+# The exponent that a zero has in a sum, so that it never sets the scale.
+LOWEST = -(2**30)
+
+
+def exponent_dtype(dtype: Any) -> np.dtype:
+    return np.dtype(f"int{jnp.finfo(dtype).bits}")
+
+
+def _times(x: Array, factor: Array) -> Array:
+    return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor
+
+
+def _times_power_of_two(x: Array, exponent: Array) -> Array:
+    """For an exponent that a normal number can have."""
+    info = jnp.finfo(x.dtype)
+    factor = lax.bitcast_convert_type((exponent + info.maxexp - 1) << info.nmant, info.dtype)
+    return _times(x, factor)
+
+
+def split(x: Array) -> tuple[Array, Array]:
+    """A mantissa whose magnitude is about 1, and its exponent."""
+    info = jnp.finfo(x.dtype)
+    size = jnp.maximum(abs(x.real), abs(x.imag)) if jnp.iscomplexobj(x) else x
+    bits = lax.bitcast_convert_type(size, exponent_dtype(x.dtype))
+    bias = info.maxexp - 1
+    # The exponent's field, where it lies, held to what has a normal reciprocal.
+    field = jnp.minimum(bits & (2 * bias + 1 << info.nmant), 2 * bias - 1 << info.nmant)
+    # A subnormal number counts as 0, also on hardware that keeps it.
+    reciprocal = ((2 * bias << info.nmant) - field) & -field >> (info.bits - 1)
+    return _times(x, lax.bitcast_convert_type(reciprocal, info.dtype)), (field >> info.nmant) - bias
+
+
+def join(mantissa: Array, exponent: Array) -> Array:
+    limit = -2 * jnp.finfo(mantissa.dtype).minexp
+    exponent = jnp.clip(exponent, -limit, limit)
+    half = exponent >> 1
+    return _times_power_of_two(_times_power_of_two(mantissa, half), exponent - half)
+
+
+def unsplit(x: Array) -> Parts:
+    return x, lax.full_like(x, 0, exponent_dtype(x.dtype), (1,) * x.ndim)
+
+
+def summand(mantissa: Array, exponent: Array) -> Parts:
+    return mantissa, jnp.where(mantissa == 0, LOWEST, exponent)
+
+
+class Product(Monoid):
+    """(mantissa, exponent) of a product. A mantissa may be of any size until it is merged."""
+
+    @property
+    def is_branchless(self) -> bool:
+        return True
+
+    def blank(self, parts: Parts) -> tuple[Any, ...]:
+        return np.ones((), parts[0].dtype), *Op.SUM.blank(parts[1:])
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        mantissas, exponents = zip(*(split(group[0]) for group in groups), strict=True)
+        exponents += tuple(group[1] for group in groups)
+        return functools.reduce(lax.mul, mantissas), functools.reduce(lax.add, exponents)
+
+
+class Total(Monoid):
+    """(mantissa, exponent) of a sum of `summand`s."""
+
+    def blank(self, parts: Parts) -> tuple[Any, ...]:
+        return np.zeros((), parts[0].dtype), np.array(LOWEST, parts[1].dtype)
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        top = functools.reduce(lax.max, [exponent for _, exponent in groups])
+        least = jnp.finfo(groups[0][0].dtype).minexp
+        terms = [_times_power_of_two(m, jnp.maximum(e - top, least)) for m, e in groups]
+        return functools.reduce(lax.add, terms), top

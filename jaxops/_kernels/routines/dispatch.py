@@ -1,0 +1,90 @@
+"""How a kernel is compiled and sharded."""
+
+import functools
+import inspect
+from typing import Any, cast
+
+import jax
+from jax import Array
+from jax.sharding import AxisType, PartitionSpec
+
+from jaxops._kernels.core.indexing import with_rank
+from jaxops._kernels.core.settings import crosses_shards, is_portable
+from jaxops._plan.errors import Function
+from jaxops._plan.patches import PatchPlan
+from jaxops._plan.plans import Plan
+from jaxops._plan.sizes import is_symbolic
+from jaxops._plan.windows import WindowPlan
+
+# While it is set, this is called with the plan, the input and the results of every kernel.
+observer = jax.make_user_context(None)
+
+
+def kernel(function: Function) -> Function:
+    """Jit `function(plan, x, *arrays, **options)`, with the plan and the options static.
+
+    The function makes its results in the plan's `pooled_shape`, and they leave in its
+    `output_shape`. An array in a parameter named `mask` arrives as bools, with the rank of `x`.
+
+    Under explicit sharding the body is partitioned automatically, and its outputs are sharded as
+    the plan says. That spares every gather and reshape a sharding rule of its own.
+    """
+    parameters = inspect.signature(function).parameters
+    array_names = list(parameters)[1:]
+
+    def body(plan: Plan, *arrays: Any, **options: Any) -> Any:
+        named = dict(zip(array_names, arrays, strict=False))
+        if named.get("mask") is not None:
+            named["mask"] = with_rank(named["mask"].astype(bool), len(plan.shape))
+        plan = _with_outputs(plan)
+        results = function(plan, **named, **options)
+        return jax.tree.map(lambda y: y.reshape(plan.output_shape), results)
+
+    @functools.wraps(function)
+    def partitioned(plan: Plan, *arrays: Any, **options: Any) -> Any:
+        run: Any = functools.partial(body, **options)
+        meshes = [jax.typeof(a).sharding.mesh for a in jax.tree.leaves((arrays, plan))]
+        mesh = next((m for m in (jax.sharding.get_abstract_mesh(), *meshes) if not m.empty), None)
+        kinds = zip(mesh.axis_names, mesh.axis_types, strict=True) if mesh else ()
+        explicit = tuple(name for name, kind in kinds if kind == AxisType.Explicit)
+        with jax.named_scope(f"jaxops.{function.__name__}"):
+            if mesh is None or not explicit:
+                return run(plan, *arrays)
+            given = tuple(jax.typeof(arrays[0]).sharding.spec)
+            spec = plan.output_sharding(given)
+            automatic = jax.sharding.auto_axes(
+                run, axes=explicit, out_sharding=PartitionSpec(*spec)
+            )
+            is_split = any(given[axis] is not None for axis in plan.axes if axis < len(given))
+            with jax.sharding.use_abstract_mesh(mesh), crosses_shards(is_split):
+                return automatic(plan, *jax.tree.map(_on_current_mesh, arrays))
+
+    static = [name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY]
+    compiled = jax.jit(partitioned, static_argnames=static)
+
+    @functools.wraps(function)
+    def call(plan: Plan, *arrays: Any, **options: Any) -> Any:
+        # A converter swaps JAX's functions for its own while it traces. No cache may keep those.
+        results = (partitioned if is_portable() else compiled)(plan, *arrays, **options)
+        if observer.value is not None:
+            observer.value(plan, arrays[0], results)
+        return results
+
+    return cast(Function, call)
+
+
+def _on_current_mesh(a: Array) -> Array:
+    """`auto_axes` cannot send a gradient back to an array that was made before the mesh was set."""
+    if not jax.typeof(a).sharding.mesh.empty:
+        return a
+    return jax.lax.select(jax.numpy.ones((), bool), a, a)
+
+
+def _with_outputs(plan: Any) -> Any:
+    """Tell JAX that a symbolic length gives at least one window, which it cannot prove."""
+    if isinstance(plan, PatchPlan):
+        return plan._replace(pool=_with_outputs(plan.pool))
+    if not isinstance(plan, WindowPlan) or not any(is_symbolic(w.length) for w in plan.windows):
+        return plan
+    windows = [w._replace(outputs=jax.core.max_dim(w.outputs, 1)) for w in plan.windows]
+    return plan._replace(windows=tuple(windows))

@@ -1,0 +1,215 @@
+"""Routines: steps of a kernel whose method is chosen when the program is lowered.
+
+JAX sees a routine as one primitive. So its body may use anything that compiles, with no thought for
+`checkify`, and each platform lowers only its own method.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxops._kernels.core.settings import Settings, is_portable
+from jaxops._kernels.methods import choice
+
+Spec: TypeAlias = jax.ShapeDtypeStruct
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A step that is called as `(plan, *arrays)`. A subclass's fields are its static options."""
+
+    def body(self, method: Any, /, *arrays: Any) -> Any:
+        raise NotImplementedError
+
+    def results(self, plan: Any, /, *arrays: Any) -> Any:
+        """The shapes and dtypes that the body returns."""
+        return Spec(plan.pooled_shape, jax.tree.leaves(arrays)[0].dtype)
+
+    def jvp(self, plan: Any, arrays: Any, tangents: Any) -> tuple[Any, Any]:
+        """The results and their tangents. A tangent that is zero is `None`."""
+        return with_tangent(functools.partial(self.plainly, plan), arrays, tangents)
+
+    def transpose(self, plan: Any, cotangent: Array, *others: Any) -> Array:
+        """The cotangent of the first array, for a routine that is linear in it."""
+        raise NotImplementedError
+
+    def merged_batch(self, plan: Any, arrays: Any) -> Any:
+        """A routine may do a `vmap` as one larger call. Its results then lead with that axis."""
+        raise NotImplementedError
+
+    def merges_batch(self, is_mapped: Sequence[bool]) -> bool:
+        """Whether it does so, given which of the arrays are mapped."""
+        return False
+
+    def plainly(self, plan: Any, *arrays: Any) -> Any:
+        """The body under the plain method, which JAX can differentiate."""
+        return self.body(choice.plain_method(plan), *arrays)
+
+    def __call__(self, plan: Any, *arrays: Any) -> Any:
+        if is_portable():
+            return self.plainly(plan, *arrays)
+        leaves, tree = jax.tree.flatten((plan, arrays))
+        results = routine_p.bind(*_varying_alike(leaves), call=Call(self, tree, Settings.current()))
+        return jax.tree.unflatten(jax.tree.structure(self.results(plan, *arrays)), results)
+
+
+def with_tangent(function: Callable[..., Any], arrays: Any, tangents: Any) -> tuple[Any, Any]:
+    """`function(*arrays)` and its tangent. Arrays whose tangent is `None` are constants."""
+    tree: Any
+    leaves, tree = jax.tree.flatten(tuple(arrays))
+    given = tree.flatten_up_to(tuple(tangents))
+    moving = {i: tangent for i, tangent in enumerate(given) if tangent is not None}
+
+    def of_moving(moved: dict[int, Array]) -> Any:
+        return function(*tree.unflatten(moved.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+    results, tangents = jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+    return results, jax.tree.map(lambda t: None if t.dtype == jax.float0 else t, tangents)
+
+
+class Call(NamedTuple):
+    """All that is static about one use of a routine."""
+
+    routine: Routine
+    tree: Any  # of (plan, arrays)
+    settings: Settings
+    # For each `vmap`, outermost first, which leaves it maps. Those have a leading axis for it.
+    vmaps: tuple[tuple[bool, ...], ...] = ()
+
+    def __repr__(self) -> str:
+        return repr(self.routine)
+
+    def arguments(self, leaves: Any) -> tuple[Any, ...]:
+        plan, arrays = jax.tree.unflatten(self.tree, leaves)
+        return plan, *arrays
+
+    def depth(self, leaf: int, stop: int | None = None) -> int:
+        """How many leading axes a leaf has for the `vmap`s before `stop`."""
+        return sum(is_mapped[leaf] for is_mapped in self.vmaps[:stop])
+
+    def run(self, function: Callable[..., Any], *lists: list[Any], result: Any = None) -> Any:
+        """Apply `function(result, *lists)` to each example. Each list goes with the leaves."""
+        for is_mapped in reversed(self.vmaps):
+            axes = [0 if mapped else None for mapped in is_mapped]
+            function = jax.vmap(function, (0, *[axes] * len(lists)))
+        with self.settings.restored():
+            return function(result, *lists)
+
+
+def _varying_alike(arrays: list[Any]) -> list[Any]:
+    """In a `shard_map`, make each array vary over all the mesh axes that any of them does."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return arrays
+    true = functools.reduce(lax.bitwise_and, [lax.full_like(a, True, bool, ()) for a in arrays])
+    return [lax.select(true, a, a) for a in map(jnp.asarray, arrays)]
+
+
+routine_p = Primitive("jaxops")
+routine_p.multiple_results = True
+
+
+@routine_p.def_abstract_eval
+def _result_types(*types: Any, call: Call) -> list[Any]:
+    examples = [Spec(t.shape[call.depth(leaf) :], t.dtype) for leaf, t in enumerate(types)]
+    firsts = [is_mapped.index(True) for is_mapped in call.vmaps]
+    batch = [types[leaf].shape[call.depth(leaf, level)] for level, leaf in enumerate(firsts)]
+    automatic = NamedSharding(types[0].sharding.mesh, PartitionSpec())
+    return [
+        types[0].update(
+            shape=(*batch, *r.shape), dtype=r.dtype, weak_type=False, sharding=automatic
+        )
+        for r in jax.tree.leaves(call.routine.results(*call.arguments(examples)))
+    ]
+
+
+_compiled = jax.jit(routine_p.bind, static_argnames="call")
+
+
+@routine_p.def_impl
+def _run_eagerly(*leaves: Array, call: Call) -> list[Array]:
+    with jax.disable_jit(False):
+        return _compiled(*leaves, call=call)
+
+
+def lowered(platform: str | None, *leaves: Array, call: Call) -> list[Array]:
+    """What a call becomes on a platform."""
+
+    def one_example(_: None, leaves: Any) -> list[Array]:
+        plan, *arrays = call.arguments(leaves)
+        method = choice.method_for(plan, jax.tree.leaves(arrays)[0].dtype, platform)
+        return jax.tree.leaves(method.run(call.routine.body, *arrays))
+
+    return call.run(one_example, list(leaves))
+
+
+def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> Any:
+    # The primitives in the body may trace functions of their own while they are lowered.
+    with call.settings.restored():
+        return mlir.lower_fun(functools.partial(lowered, platform))(context, *operands, call=call)
+
+
+def _jvp(leaves: Any, tangents: Any, *, call: Call) -> tuple[list[Array], list[Any]]:
+    def one_example(_: None, leaves: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
+        (plan, *arrays), (_, *tangents) = call.arguments(leaves), call.arguments(tangents)
+        results, tangents = call.routine.jvp(plan, arrays, tangents)
+        structure: Any = jax.tree.structure(results)
+        return jax.tree.leaves(results), structure.flatten_up_to(tangents)
+
+    tangents = [None if isinstance(t, ad.Zero) else t for t in tangents]
+    results, tangents = call.run(one_example, list(leaves), tangents)
+    zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    return results, [zero if t is None else t for t, zero in zip(tangents, zeros, strict=True)]
+
+
+def _transpose(cotangents: Any, *leaves: Any, call: Call) -> list[Array | None]:
+    def one_example(cotangent: Array, leaves: Any) -> Array:
+        plan, _, *others = call.arguments(leaves)
+        return call.routine.transpose(plan, cotangent, *others)
+
+    (cotangent,) = cotangents
+    if isinstance(cotangent, ad.Zero):
+        return [None] * len(leaves)
+    (linear,) = (i for i, leaf in enumerate(leaves) if ad.is_undefined_primal(leaf))
+    known = [None if i == linear else leaf for i, leaf in enumerate(leaves)]
+    each = call.run(one_example, known, result=cotangent)
+    shared = [level for level, is_mapped in enumerate(call.vmaps) if not is_mapped[linear]]
+    total = each.sum(shared) if shared else each
+    return [total if i == linear else None for i in range(len(leaves))]
+
+
+def _batch(_: Any, leaves: Any, axes: Any, *, call: Call) -> tuple[list[Array], list[int | None]]:
+    is_mapped = tuple(axis is not None for axis in axes)
+
+    def moved_to(places: Sequence[int]) -> list[Array]:
+        moves = zip(leaves, axes, places, strict=True)
+        return [a if axis is None else jnp.moveaxis(a, axis, place) for a, axis, place in moves]
+
+    def merged(_: None, leaves: Any) -> list[Array]:
+        plan, *arrays = call.arguments(leaves)
+        return jax.tree.leaves(call.routine.merged_batch(plan, arrays))
+
+    axis: int | None
+    if not any(is_mapped):
+        results, axis = routine_p.bind(*leaves, call=call), None
+    elif call.routine.merges_batch(is_mapped):
+        inside = moved_to([call.depth(leaf) for leaf in range(len(leaves))])
+        results, axis = call.run(merged, inside), len(call.vmaps)
+    else:
+        wider = call._replace(vmaps=(is_mapped, *call.vmaps))
+        results, axis = routine_p.bind(*moved_to([0] * len(leaves)), call=wider), 0
+    return results, [axis] * len(results)
+
+
+for _platform in (None, "cpu", "cuda", "rocm", "tpu"):
+    mlir.register_lowering(routine_p, functools.partial(_lower, _platform), _platform)
+ad.primitive_jvps[routine_p] = _jvp
+ad.primitive_transposes[routine_p] = _transpose
+batching.fancy_primitive_batchers[routine_p] = _batch

@@ -1,0 +1,81 @@
+"""Adaptive pools, which are told the number of their bins."""
+
+from typing import Unpack
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxops._ops import cells
+from jaxops._ops.keywords import (
+    BinOptions,
+    OwnOptions,
+    documented_by,
+    spelled_out,
+    taking_any_reduction,
+    with_indices,
+)
+from jaxops._ops.windows import pool
+from jaxops._plan.arguments import Ints, Sizes
+from jaxops._plan.bins import adaptive_options
+
+
+@taking_any_reduction
+def adaptive_pool(
+    x: ArrayLike,
+    reduction: str,
+    output_size: Sizes,
+    *,
+    axes: Ints | None = None,
+    **options: Unpack[OwnOptions],
+) -> Array:
+    """Any reduction over each of a set number of bins, which are PyTorch's.
+
+    Bin `i` of `m` along an axis of length `n` is `[floor(i * n / m), ceil((i + 1) * n / m))`.
+    A mask does not move the bins. The reduction and its options are those of `pool`.
+
+    Args:
+        output_size: The number of bins, which may exceed the length. `None` keeps the length.
+            It implies the axes as the `window` of `pool` does.
+        axes: The axes to pool.
+
+    Returns:
+        An array of shape `adaptive_pool_shape(x.shape, output_size, ...)`.
+
+    Examples:
+        >>> jaxops.adaptive_pool(jnp.array([1.0, 9.0, 2.0, 4.0, 8.0]), "median", 2).tolist()
+        [2.0, 4.0]
+    """
+    return cells.apply(x, reduction, adaptive_options(output_size, axes).plan, options)
+
+
+_documented = documented_by(pool, adaptive_pool)
+
+
+@_documented
+@spelled_out
+def adaptive_avg_pool(
+    x: ArrayLike,
+    output_size: Sizes,
+    *,
+    weights: ArrayLike | None = None,
+    **options: Unpack[BinOptions],
+) -> Array:
+    """The mean of each bin.
+
+    Examples:
+        >>> jaxops.adaptive_avg_pool(jnp.array([2.0, 6.0]), 3)
+        Array([2., 4., 6.], dtype=float32)
+    """
+    return adaptive_pool(x, "mean", output_size, weights=weights, **options)
+
+
+@_documented
+@with_indices
+def adaptive_max_pool(x: ArrayLike, output_size: Sizes, **options: Unpack[BinOptions]) -> Array:
+    """The largest element of each bin.
+
+    Examples:
+        >>> jaxops.adaptive_max_pool(jnp.array([1, 2, 8, 4, 16]), 3, return_indices=True)
+        (Array([ 2,  8, 16], dtype=int32), Array([1, 2, 4], dtype=int32))
+    """
+    return adaptive_pool(x, "max", output_size, **options)

@@ -1,0 +1,97 @@
+"""Every fast path has a case that is seen to reach it, and is held to the reference there."""
+
+# ruff: noqa: E501 (a path is easier to find on one line)
+
+import functools
+from unittest import mock
+
+import catalogue
+import generate
+import jax
+import numpy as np
+import pytest
+from compare import check_values_and_gradient, under_each_method
+
+import jaxops
+from jaxops._kernels.methods import axes, bins, borders, patches, regions, segments
+from jaxops._kernels.methods.windows import cpu, sorting, spreading, sweeping, tiles, tpu, xla
+
+SLIDING = {"strides": 1, "padding": "same"}
+STEM = {"window": 3, "strides": 2, "padding": 1}
+IDS = {"segment_ids": np.arange(2500) % 5 - 1, "num_segments": 3}
+# One box needs many more tiles than the others.
+BOXES = [
+    [[1, 2, 4, 4], [0.5, -3, 28, 24], [7, 7, 9, 13]],
+    [[3, 3, 5, 6], [0, 1, 2, 9], [2, 0, 14, 3]],
+]
+BOXES = {"boxes": np.float32(BOXES), "output_size": 2}
+RAGGED = {"q": 0.3, "mask": np.random.default_rng(0).random((2, 21, 26)) < 0.8}
+
+# The method, where the path is, the op, its input's shape and its options.
+PATHS = {
+    "library sum": ("cpu", xla.XlaWindows, "_reduce_window", "avg_pool", (1, 6400, 1), {"window": 64, "strides": 32}),
+    "library max": ("cpu", xla.XlaWindows, "_reduce_window", "max_pool", (1, 6400, 1), {"window": 64, "strides": 40}),
+    "weaving": ("cpu", spreading, "_woven", "max_pool", (2, 11, 12, 3), STEM),
+    "repeating": ("cpu", spreading, "_repeated", "max_pool", (2, 8, 12, 3), {"window": 2}),
+    "covering": ("cpu", spreading, "_covers", "avg_pool", (2, 11, 12, 8), STEM),
+    "matching": ("cpu", cpu.CpuWindows, "_by_matching", "min_pool", (2, 11, 12, 1), STEM),
+    "CPU tiles": ("cpu", tiles.Tiles, "contest", "max_pool", (2, 14, 12, 8), {"window": (4, 3)}),
+    "GPU tiles": ("gpu", tiles.Tiles, "fold", "var_pool", (2, 14, 13, 2), {"window": (4, 3)}),
+    "GPU windows": ("gpu", xla.XlaWindows, "_reduce_window", "avg_pool", (2, 30, 30, 2), {"window": 9, "strides": 4}),
+    "TPU scatter": ("tpu", tpu, "_select_and_scatter", "max_pool", (2, 11, 12, 3), STEM),
+    "slabs": ("cpu", axes, "_merge_slabs", "reduce_max", (3, 67, 9), {"axis": 1}),
+    "product slabs": ("cpu", axes, "_merge_slabs", "reduce_prod", (3, 300), {"axis": 1}),
+    "lanes of bins": ("cpu", bins, "split_axis", "adaptive_max_pool", (2, 101, 3), {"output_size": 2}),
+    "GPU bins": ("gpu", bins, "bin_positions", "adaptive_avg_pool", (2, 11, 7, 3), {"output_size": 3}),
+    "TPU bins": ("tpu", bins, "_by_slices", "adaptive_avg_pool", (2, 11, 3, 3), {"output_size": 7}),
+    "buckets": ("cpu", segments, "split_axis", "segment_mean", (2500, 2), IDS),
+    "network": ("cpu", sweeping, "_ranked", "pool:quantile", (2, 21, 26, 1), {"window": 4, **SLIDING, **RAGGED}),
+    "bisection": ("cpu", sweeping.Bisection, "route", "pool:quantile", (2, 21, 26, 1), {"window": (3, 19), **SLIDING, **RAGGED}),
+    "sorting in turns": ("gpu", sorting.SortingWindows, "_loop", "pool:quantile", (2, 21, 26, 2), {"window": (5, 23), "strides": (1, 2), "padding": "same", **RAGGED}),
+    "sorting few windows": ("cpu", sorting.SortingWindows, "_loop", "median_pool", (1, 90, 1), {"window": 60, "strides": 1}),
+    "sorting blocks": ("cpu", sorting.SortingWindows, "route", "median_pool", (70, 900, 1), {"window": 300}),
+    "GPU patches": ("gpu", patches, "_in_rows", "sliding_windows", (2, 11, 12, 3), STEM | {"dilation": (2, 1)}),
+    "many covers": ("cpu", patches, "split_axis", "sliding_windows", (1, 70, 2), {"window": 20, "strides": 1}),
+    "few windows": ("cpu", patches.Patches, "overlap_axis", "sliding_windows", (1, 70, 2), {"window": 20, "strides": 2, "dilation": 3}),
+    "borders at once": ("cpu", borders.CpuBorders, "_one_pass", "pad", (2, 5, 6, 3), {"padding": 2, "mode": "reflect"}),
+    "wide borders": ("cpu", borders.Borders, "_wound_up", "pad", (2, 3, 2), {"padding": 9, "mode": "symmetric"}),
+    "boxes one by one": ("cpu", regions, "_one_by_one", "roi_align", (2, 25, 30, 2), BOXES),
+    "one large box": ("gpu", regions.GpuRegions, "walk", "roi_align", (2, 25, 30, 2), BOXES),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_fast_path(path):
+    method, owner, attribute, name, shape, options = PATHS[path]
+    rng = generate.generator(path)
+    x = generate.data(rng, shape)
+    x = np.where(x == 0, np.float32(-1), np.sign(x) * 1.01**x) if "prod" in name else x
+    jax.clear_caches()
+    with mock.patch.object(
+        owner, attribute, autospec=True, side_effect=getattr(owner, attribute)
+    ) as spy:
+        check_values_and_gradient(
+            functools.partial(catalogue.function(name), **options),
+            x,
+            lambda g: catalogue.expect(name, x, cotangent=g, **options),
+            rng,
+            [method],
+        )
+    assert spy.called
+
+
+@pytest.mark.parametrize(
+    ("length", "count"), [(199_999, 100_000), (2**31 - 1, 70_001), (90_001, 131_072)]
+)
+def test_bin_edges_by_long_multiplication(length, count):
+    assert count * (length % count) > 2**31
+    i = np.arange(count)
+    starts, stops = jax.jit(lambda: bins.bin_edges(length, count))()
+    np.testing.assert_array_equal(starts, i * length // count)
+    np.testing.assert_array_equal(stops, -(-(i + 1) * length // count))
+
+
+def test_integers_overlap_under_every_method():
+    overlap = functools.partial(jaxops.overlap_add, shape=(4,), strides=1)
+    for y in under_each_method(overlap, np.int32([[1, 2], [4, 8], [16, 32]])):
+        assert y.tolist() == [1, 6, 24, 32]
