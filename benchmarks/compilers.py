@@ -47,15 +47,16 @@ class Cost(NamedTuple):
 
 
 @functools.cache
-def _device(target: str) -> Any:
+def devices(target: str, count: int = 1) -> Any:
     if target == "gpu":
-        return get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1").devices[0]
-    return get_topology_desc("v5e:2x2", "tpu").devices[0]
+        layout = f"1x1x{count}"
+        return get_topology_desc(platform="cuda", target_config=H100, topology=layout).devices
+    return get_topology_desc("v5e:2x2", "tpu").devices[:count]
 
 
 def compile_for(target: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """`arguments` need only have shapes and dtypes."""
-    sharding = make_single_device_sharding(_device(target))
+    sharding = make_single_device_sharding(devices(target)[0])
     specs = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments
     )

@@ -65,6 +65,14 @@ class Program:
     def traffic(self) -> int:
         return sum(size * turns for _, size, turns in self.kernels())
 
+    def received(self) -> int:
+        """The bytes that collectives bring to one device."""
+        return sum(
+            k.size * turns
+            for k, _, turns in self.kernels()
+            if k.opcode.removesuffix("-done") in (*COLLECTIVES, "async")
+        )
+
     def seconds(self) -> float:
         return sum(
             turns * (LAUNCH_SECONDS + max(size / BYTES_PER_SECOND, self.taps(k) / TAPS_PER_SECOND))

@@ -180,6 +180,12 @@ def _options_of_cells() -> Iterator[Pair]:
     )
     yield dataclasses.replace(
         _global("gem"),
+        name="gem_fractional_p",
+        ours=lambda x: jaxops.gem_pool(x, p=2.7),
+        twin=lambda x: OVER_AXES["gem"](x, (1, 2), 2.7),
+    )
+    yield dataclasses.replace(
+        _global("gem"),
         name="gem_traced_p",
         ours=lambda x, p: jaxops.gem_pool(x, p=p),
         twin=lambda x, p: OVER_AXES["gem"](x, (1, 2), p),

@@ -36,6 +36,7 @@ PATHS = {
     "covering": ("cpu", spreading, "_covers", "avg_pool", (2, 11, 12, 8), STEM),
     "matching": ("cpu", cpu.CpuWindows, "_by_matching", "min_pool", (2, 11, 12, 1), STEM),
     "CPU tiles": ("cpu", tiles.Tiles, "contest", "max_pool", (2, 14, 12, 8), {"window": (4, 3)}),
+    "CPU tiles of moments": ("cpu", tiles.Tiles, "fold", "var_pool", (2, 26, 24, 8), {"window": 12}),
     "GPU tiles": ("gpu", tiles.Tiles, "fold", "var_pool", (2, 14, 13, 2), {"window": (4, 3)}),
     "GPU windows": ("gpu", xla.XlaWindows, "_reduce_window", "avg_pool", (2, 30, 30, 2), {"window": 9, "strides": 4}),
     "TPU scatter": ("tpu", tpu, "_select_and_scatter", "max_pool", (2, 11, 12, 3), STEM),

@@ -139,7 +139,7 @@ def with_indices(function: Callable[P, Array]) -> Indexing[P]:
 
 
 def documented_by(*generals: Any) -> Callable[[Function], Function]:
-    """Give a docstring its arguments and its result, each from the last of `generals` to have it."""
+    """Give a docstring its arguments and its result, each from the last of `generals` with it."""
     entries: dict[str, str] = {}
     for general in generals:
         for entry, key in re.findall(r"^(    (\w+): .*\n(?: {8}.*\n)*)", _doc(general), re.M):

@@ -1,10 +1,8 @@
-"""Ratios and logarithms that are accurate at any scale, and helpers for derivatives."""
+"""Ratios and logarithms that are accurate at any scale, and safe to differentiate at 0."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -47,9 +45,3 @@ def displacement(x: Array) -> Array:
     """0, with the derivative of `x` where that is finite."""
     x = jnp.where(jnp.isfinite(x), x, 0)
     return x - lax.stop_gradient(x)
-
-
-def apply_transpose(function: Callable[[Array], Array], shape: Any, vector: Array) -> Array:
-    """Apply to `vector` the transpose of a linear `function`, whose input has `shape`."""
-    example = lax.full_like(vector, 0, shape=shape)  # made from the vector, to vary as it does
-    return jax.vjp(function, example)[1](vector)[0]

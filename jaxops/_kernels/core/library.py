@@ -18,5 +18,5 @@ def keeping_nan(reduce: Callable[[Op, Array], Array], op: Op, x: Array) -> Array
     y = reduce(op, x)
     if op not in (Op.MAX, Op.MIN) or not jnp.issubdtype(x.dtype, jnp.floating):
         return y
-    # A sum of magnitudes is NaN only if one of them is, and is faster than `any`.
-    return jnp.where(jnp.isnan(reduce(Op.SUM, abs(widened(x)))), math.nan, y)
+    # A sum of squares is NaN only if one of them is, and the library takes it in one fast pass.
+    return jnp.where(jnp.isnan(reduce(Op.SUM, jnp.square(widened(x)))), math.nan, y)

@@ -10,8 +10,9 @@ import jax
 portable_target = jax.make_user_context(None)
 # Tests force each method in turn, to run them all on CPU.
 forced_method = jax.make_user_context(None)
-# Whether the array's type says that an axis that the op works on is sharded.
-crosses_shards = jax.make_user_context(False)
+# Among how many devices the axes that the op works on may be split, and whether they surely are,
+# as an array's type says under explicit sharding.
+shards, crosses_shards = jax.make_user_context(1), jax.make_user_context(False)
 
 if hasattr(jax, "enable_x64"):
     enable_x64 = jax.enable_x64
@@ -27,6 +28,7 @@ class Settings(NamedTuple):
     """Those that held at a call, which is differentiated and lowered later, under others."""
 
     method: str | None
+    shards: int
     crosses_shards: bool
     x64: bool
     rank_promotion: str
@@ -36,12 +38,14 @@ class Settings(NamedTuple):
     def current(cls) -> "Settings":
         config: Any = jax.config
         promotion = config.jax_numpy_rank_promotion, config.jax_numpy_dtype_promotion
-        return cls(forced_method.value, crosses_shards.value, config.jax_enable_x64, *promotion)
+        ours = forced_method.value, shards.value, crosses_shards.value
+        return cls(*ours, config.jax_enable_x64, *promotion)
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
         with (
             forced_method(self.method),
+            shards(self.shards),
             crosses_shards(self.crosses_shards),
             enable_x64(self.x64),
             jax.numpy_rank_promotion(self.rank_promotion),

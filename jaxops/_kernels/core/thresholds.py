@@ -20,6 +20,10 @@ PRODUCT_SLABS = 32
 # From this stride on, strided slices of the innermost axis are slower than the library's windows,
 # so long as those read each element only a few times.
 LIBRARY_STRIDE, LIBRARY_READS = 32, 8
+# Up to this many taps along another axis, its sum is faster than two stages.
+LIBRARY_TAPS = 32
+# A gather is three times as fast at constant positions, which make a long axis a large program.
+MAX_LISTED_POSITIONS = 4096
 
 # GPU.
 
@@ -44,6 +48,8 @@ MAX_BIN_SLICES = 32
 MAX_BIN_TAPS = 16
 # Up to this many windows over one element are added in one loop. More take a reduction.
 MAX_COVERS = 16
+# On GPU, up to this many are read as shifts by one kernel.
+MAX_FUSED_ROWS = 128
 # Up to this many samples a side, a bin's taps are read at once. With more, or an adaptive number,
 # a loop walks over the pixels under it in square tiles, so that no box costs more than its image.
 MAX_SAMPLES, BOX_TILE = 2, 3

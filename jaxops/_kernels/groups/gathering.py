@@ -6,7 +6,6 @@ Each pooled axis becomes an axis of groups, with an axis of their elements behin
 import jax.numpy as jnp
 from jax import Array
 
-from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, full_along, positions, split_axis, take
 from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.methods.bins import bin_edges, bin_positions
@@ -26,7 +25,7 @@ class Cut(Linear):
         return method.cut(x)
 
     def backward(self, method: Patches, windows: Array) -> Array:
-        return method.overlap(widened(windows)).astype(windows.dtype)
+        return method.overlap(windows).astype(windows.dtype)
 
 
 def gathered(plan: WindowPlan | BinPlan, x: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxops._kernels.core.dtypes import float_dtype
 from jaxops._kernels.core.indexing import flat_positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, blanked
 from jaxops._kernels.groups.extremes import Extreme
@@ -19,7 +20,7 @@ from jaxops._kernels.groups.sums import Sum, counts, narrowed
 from jaxops._kernels.methods import choice
 from jaxops._kernels.methods.axes import Partition
 from jaxops._kernels.methods.base import Method
-from jaxops._kernels.routines.barriers import DifferentiableBarrier
+from jaxops._kernels.routines.barriers import DifferentiableBarrier, stored
 from jaxops._kernels.routines.derivatives import Inputs, taking_part
 from jaxops._kernels.routines.primitive import Routine, Spec, with_tangent
 from jaxops._plan.reductions import ReducePlan
@@ -103,9 +104,36 @@ class Groups:
         rows = Groups(ReducePlan(x.shape, tap_axes(plan.axes)), mask, weights, self.empty)
         return per_output(plan, function(rows, x))
 
+    def steadily(self, function: Callable[..., Array], x: Array, *others: Any) -> Array:
+        """`function(groups, x, *others)`, in which every read of `x` gives the same numbers."""
+        return _Steady(function)(self.plan, x, self.mask, self.weights, *others)
+
     def _fitted(self, x: Array) -> tuple[Any, Array]:
         plan = narrowed(self.plan, x, self.mask)
         return plan, jnp.broadcast_to(x, plan.shape)
+
+
+@dataclass(frozen=True)
+class _Steady(Routine):
+    """Where there is no derivative, this need not copy `x` as `stored` may."""
+
+    function: Callable[..., Array]
+
+    def _apply(self, plan: Any, mask: Any, weights: Any, others: Any, x: Array) -> Array:
+        y = self.function(Groups(plan, mask, weights), x, *others)
+        return jnp.broadcast_to(y.astype(float_dtype(x.dtype)), plan.pooled_shape)
+
+    def body(self, method: Method, x: Array, mask: Any, weights: Any, *others: Any) -> Array:
+        return method.barrier.reading(
+            functools.partial(self._apply, method.plan, mask, weights, others), x
+        )
+
+    def plainly(self, plan: Any, *arrays: Any) -> Array:
+        x, mask, weights, *others = arrays
+        return self._apply(plan, mask, weights, others, stored(x))
+
+    def results(self, plan: Any, x: Array, *_: Any) -> Spec:
+        return Spec(plan.pooled_shape, float_dtype(x.dtype))
 
 
 class _At(Routine):

@@ -21,7 +21,7 @@ from jaxops._kernels.core.monoids import (
     ignores_repeats,
 )
 from jaxops._kernels.core.thresholds import PRODUCT_SLABS, SLABS, VECTOR_WIDTH
-from jaxops._kernels.methods.base import Method, Term, Winners
+from jaxops._kernels.methods.base import GpuMethod, Method, Term, Winners
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import Shape, ceil_div, known, known_product, resized
@@ -53,10 +53,6 @@ class Partition(Method):
     def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         return self._if_won(winners, *self.spread(Op.SUM, (g,)))
 
-    def bound(self, x: Array) -> Array:
-        """The largest element of each group, to scale it by. A NaN may be passed over."""
-        return self.reduce(Op.MAX, lambda x: x, x)
-
     def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
         """Sort each group by `x`, with NaN last. The result gives the elements of a rank in each.
 
@@ -79,15 +75,23 @@ class Axes(Partition):
     def xla_reduce(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         axes = self.plan.axes
         parts = jnp.broadcast_arrays(*(full_along(p, arrays[0].shape, axes) for p in term(*arrays)))
+        blank = monoid.blank(tuple(parts))
         if isinstance(monoid, Op):
 
             def reduce(op: Op, x: Array) -> Array:
                 return lax.reduce(x, op.identity(x.dtype), op.combine, axes)
 
             reduced = [self.by_library(reduce, monoid, part) for part in parts]
-        else:
-            blank = monoid.blank(tuple(parts))
+        elif len(parts) > 1:
             reduced = lax.reduce(tuple(parts), blank, lambda *pair: monoid.merge(pair), axes)
+        else:  # alone, its reducer would go into an all-reduce, which a GPU has only for an `Op`
+
+            def merge(a: Parts, b: Parts) -> Parts:
+                return *monoid.merge([a[:1], b[:1]]), a[1] | b[1]
+
+            seen = lax.full_like(parts[0], True, bool)
+            y, seen = lax.reduce((*parts, seen), (*blank, False), merge, axes)
+            reduced = [jnp.where(seen, y, *blank)]
         return tuple(y.reshape(resized(parts[0].shape, dict.fromkeys(axes, 1))) for y in reduced)
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
@@ -113,11 +117,15 @@ class XlaAxes(Axes):
     extremes = Axes._folded_extremes
 
 
+class GpuAxes(GpuMethod, XlaAxes):
+    pass
+
+
 class CpuAxes(Axes):
     """An elementwise loop takes its producers in, and vectorises for any monoid.
 
-    So the axis is cut into slabs, which are merged element by element, again and again. XLA's
-    library takes what is left, and the plain cases in which it is faster.
+    So the axis is cut into slabs, which are merged element by element. XLA's library takes
+    what is left if it knows the monoid, and the plain cases in which it is faster.
     """
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
@@ -131,9 +139,6 @@ class CpuAxes(Axes):
             return self.xla_reduce(monoid, term, *arrays)
         return self._in_slabs(monoid, term, *arrays)
 
-    def bound(self, x: Array) -> Array:
-        return x.max(self.plan.axes, keepdims=True, initial=Op.MAX.identity(x.dtype))
-
     def _ends_innermost(self) -> bool:
         """Whether outputs reduce runs of memory, which the library reads faster than slabs."""
         return all(size == 1 for size in self.plan.shape[max(self.plan.axes, default=-1) + 1 :])
@@ -142,16 +147,16 @@ class CpuAxes(Axes):
         axis = _slab_axis(arrays[0].shape, self.plan.axes, VECTOR_WIDTH)
         if axis is None and not isinstance(monoid, Op):  # which XLA reduces one element at a time
             axis = _slab_axis(arrays[0].shape, self.plan.axes, 1)
-        if axis is not None:
-            parts = _merge_slabs(monoid, axis, term, arrays)
-            parts = tuple(
-                self.barrier(full_along(p, parts[0].shape, self.plan.axes)) for p in parts
-            )
-            return self._in_slabs(monoid, lambda *parts: parts, *parts)
-        return self.xla_reduce(monoid, term, *arrays)
+        if axis is None:
+            return self.xla_reduce(monoid, term, *arrays)
+        parts = tuple(map(self.barrier, _merge_slabs(monoid, axis, self.plan.axes, term, arrays)))
+        rest = self.xla_reduce if isinstance(monoid, Op) else self._in_slabs
+        return rest(monoid, lambda *parts: parts, *parts)
 
 
-def _merge_slabs(monoid: Monoid, axis: int, term: Term, arrays: Sequence[Any]) -> Parts:
+def _merge_slabs(
+    monoid: Monoid, axis: int, axes: Shape, term: Term, arrays: Sequence[Any]
+) -> Parts:
     length, rank = arrays[0].shape[axis], arrays[0].ndim
     width, is_last = ceil_div(length, SLABS), known_product(arrays[0].shape[axis + 1 :]) == 1
     if monoid.is_branchless and is_last and width > VECTOR_WIDTH:
@@ -168,7 +173,8 @@ def _merge_slabs(monoid: Monoid, axis: int, term: Term, arrays: Sequence[Any]) -
             return parts
         return blanked(monoid, parts, along(positions(width) >= wanted - start, axis, rank))
 
-    return monoid.merge([slab(start) for start in range(0, length, width)])
+    parts = monoid.merge([slab(start) for start in range(0, length, width)])
+    return tuple(full_along(p, resized(arrays[0].shape, {axis: width}), axes) for p in parts)
 
 
 def _slab_axis(shape: Shape, axes: Sequence[int], least_run: int) -> int | None:

@@ -26,6 +26,10 @@ class Method:
         """Carry out a routine. A method may keep it apart from the program around it."""
         return body(self, *arrays)
 
+    def once(self, x: Any) -> Any:
+        """Arrays that will be read many times: stored, unless the compiler weighs that itself."""
+        return jax.tree.map(self.barrier, x)
+
     def has_gaps(self, mask: Array | None) -> bool:
         """Whether `fold` may merge a group that has no element."""
         return True
@@ -78,6 +82,11 @@ class Method:
     def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         """The transpose of `follow`. Given the operand `x`, a method may find the winners anew."""
         raise NotImplementedError
+
+
+class GpuMethod(Method):
+    def once(self, x: Any) -> Any:
+        return x
 
 
 class CpuMethod(Method):

@@ -1,13 +1,15 @@
 """Padding that copies from the input, and its transpose."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.indexing import as_index, pad_axis, positions, split_axis, take
+from jaxops._kernels.core.thresholds import MAX_LISTED_POSITIONS
 from jaxops._kernels.methods.base import CpuMethod, Method
 from jaxops._kernels.methods.windows.schedule import is_innermost
 from jaxops._plan.padding import Border, PadPlan
@@ -114,7 +116,12 @@ class CpuBorders(CpuMethod, Borders):
         # Gathers on several axes fuse into one loop, where concatenations do not.
         if len(self.plan.borders) == 1 and is_innermost(x.shape, border.axis):
             return super().extend_axis(x, border)
-        return take(x, self.sources(border), border.axis)
+        if not known(border.outputs) or border.outputs > MAX_LISTED_POSITIONS:
+            return take(x, self.sources(border), border.axis)
+        listed = np.pad(
+            np.arange(border.length, dtype=np.int32), border[2:], cast(Any, self.plan.mode)
+        )
+        return take(x, listed, border.axis)
 
     def gather_in(self, g: Array) -> Array:
         # Two axes share a pass. With more, the corners multiply and compile slowly.

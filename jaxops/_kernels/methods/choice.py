@@ -15,7 +15,7 @@ from jaxops._kernels.core.thresholds import (
     SORTING_OUTPUTS,
     SORTING_STRIDE,
 )
-from jaxops._kernels.methods.axes import Axes, CpuAxes, Partition, XlaAxes
+from jaxops._kernels.methods.axes import Axes, CpuAxes, GpuAxes, Partition, XlaAxes
 from jaxops._kernels.methods.base import Method
 from jaxops._kernels.methods.bins import Bins, CpuBins, GpuBins, TpuBins
 from jaxops._kernels.methods.borders import Borders, CpuBorders
@@ -49,7 +49,7 @@ BY_PLATFORM = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 # For each kind of plan, the class of each method in that order.
 CLASSES: dict[type, tuple[type[Method], ...]] = {
     WindowPlan: (Windows, CpuWindows, GpuWindows, TpuWindows),
-    ReducePlan: (Axes, CpuAxes, XlaAxes, XlaAxes),
+    ReducePlan: (Axes, CpuAxes, GpuAxes, XlaAxes),
     BinPlan: (Bins, CpuBins, GpuBins, TpuBins),
     SegmentPlan: (Segments, XlaSegments, XlaSegments, XlaSegments),
     PadPlan: (Borders, CpuBorders, Borders, Borders),

@@ -4,19 +4,21 @@ In a plan's `pooled_shape`, each axis of windows has its axis of taps right behi
 """
 
 import functools
+import itertools
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.arithmetic import apply_transpose
+from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, as_index, pad_axis, positions, split_axis, take
-from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.core.thresholds import MAX_COVERS
+from jaxops._kernels.core.monoids import Op, added
+from jaxops._kernels.core.thresholds import MAX_COVERS, MAX_FUSED_ROWS
 from jaxops._kernels.methods.base import Method
 from jaxops._kernels.methods.windows.taps import spanned, unspanned
 from jaxops._plan.patches import PatchPlan
-from jaxops._plan.sizes import ceil_div, interleaved, known
+from jaxops._plan.sizes import ceil_div, interleaved, known, tap_axes
 from jaxops._plan.windows import Window
 
 
@@ -37,6 +39,7 @@ class Patches(Method):
         return functools.reduce(self.cut_axis, self._by_growth(), x).reshape(shape)
 
     def overlap(self, windows: Array) -> Array:
+        windows = widened(windows)
         for w in self.plan.pool.windows:
             windows = lax.collapse(windows, w.axis, w.axis + 2)
         for number, w in enumerate(reversed(self._by_growth())):
@@ -91,12 +94,10 @@ class GpuPatches(Patches):
     """
 
     def _shifts(self) -> bool:
-        return all(
-            known(w.length)
-            and w.stride <= w.extent <= MAX_COVERS * w.stride
-            and w.span <= 4 * w.length + w.stride
-            for w in self.plan.pool.windows
-        )
+        windows = self.plan.pool.windows
+        fits = all(known(w.length) and w.span <= 4 * w.length + w.stride for w in windows)
+        is_dense = all(w.stride <= w.extent for w in windows)
+        return fits and is_dense and math.prod(_in_rows(w)[0] for w in windows) <= MAX_FUSED_ROWS
 
     def cut_axis(self, x: Array, w: Window) -> Array:
         if w.abuts or not self._shifts():
@@ -110,9 +111,26 @@ class GpuPatches(Patches):
         return lax.collapse(taps, w.axis, w.axis + 2)
 
     def overlap(self, windows: Array) -> Array:
-        if not self._shifts() or not jnp.issubdtype(windows.dtype, jnp.inexact):
+        if not self._shifts():
             return super().overlap(windows)
-        return apply_transpose(self.cut, self.plan.shape, windows)
+        # In the user's layout, this cancels a transpose that XLA would store for the rows to share.
+        pool, last = self.plan.pool, self.plan.taps_in_order
+        order = [*(axis for axis in range(windows.ndim) if axis not in last), *last]
+        given = windows.transpose(order)
+
+        def moved(*rows: int) -> Array:
+            """One row of every window, at the place that it came from."""
+            amounts = [(0, 0, 0)] * windows.ndim
+            for w, axis, row in zip(pool.windows, tap_axes(pool.axes), rows, strict=True):
+                amounts[axis - 1] = (row, _in_rows(w)[0] - 1 - row, 0)
+                amounts[axis] = (-row * w.stride, (row + 1) * w.stride - w.extent, w.dilation - 1)
+            placed = lax.pad(given, np.zeros((), given.dtype), [amounts[axis] for axis in order])
+            return widened(placed).transpose(np.argsort(order))
+
+        total = added(itertools.starmap(moved, np.ndindex(*(_in_rows(w)[0] for w in pool.windows))))
+        for w in pool.windows:
+            total = lax.collapse(total, w.axis, w.axis + 2)
+        return unspanned(total, pool.windows)
 
 
 def _in_rows(w: Window) -> tuple[int, Window]:

@@ -13,7 +13,7 @@ from jaxops._kernels.core.dtypes import wide_dtype, widened
 from jaxops._kernels.core.indexing import along, positions, take, with_rank
 from jaxops._kernels.core.monoids import Op, Parts, added
 from jaxops._kernels.core.thresholds import BOX_TILE, MAX_SAMPLES
-from jaxops._kernels.methods.base import Method
+from jaxops._kernels.methods.base import GpuMethod, Method
 from jaxops._kernels.methods.sampling import Sampler, Side, Slope
 from jaxops._plan.regions import RegionPlan
 from jaxops._plan.sizes import ceil_div
@@ -102,7 +102,7 @@ class TiledRegions(Regions):
         pairs = list(zip(self.samplers(slopes), boxes[1:], strict=True))
         if self.has_few_samples:
             found = [jax.vmap(sampler.by_sample)(side) for sampler, side in pairs]
-            return boxes.image, *jax.tree.map(self.barrier, found)
+            return boxes.image, *self.once(found)
         firsts, lengths = zip(*(jax.vmap(s.reach)(side) for s, side in pairs), strict=True)
         down, across = (ceil_div(length, BOX_TILE) for length in lengths)
         return Tiling(boxes, *jax.tree.map(self.barrier, (firsts, across, down * across)))
@@ -126,7 +126,7 @@ class TiledRegions(Regions):
         starts = (image[None, :, None] * height + down[0]) * width
         pixels = starts[:, None, :, :, None] + across[0][None, :, :, None]
         weights = down[1][:, None, :, :, None] * across[1][None, :, :, None]
-        return tuple(self.barrier(lax.collapse(a, 0, 2)) for a in (pixels, weights))
+        return tuple(self.once(lax.collapse(a, 0, 2)) for a in (pixels, weights))
 
     def walk(self, visit: Callable[..., Array], total: Array, tiling: Any, slopes: Slopes) -> Array:
         """`total = visit(total, box, pixels, weights)` for every tile.
@@ -181,7 +181,7 @@ class TiledRegions(Regions):
         return flat.reshape(self.plan.shape)
 
 
-class GpuRegions(TiledRegions):
+class GpuRegions(GpuMethod, TiledRegions):
     """The boxes go in step while many have tiles left. The rest then take turns of their own."""
 
     def walk(self, visit: Callable[..., Array], total: Array, tiling: Any, slopes: Slopes) -> Array:

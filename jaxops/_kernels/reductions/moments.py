@@ -88,7 +88,7 @@ class WindowVariance(Nonlinear):
         count = counts(method.plan, inputs.mask, x.dtype)
         weight = g * (2 / jnp.maximum(count, 1))
         pulls = blanked(Pulls(), (y, anchor, weight, weight * offset), count > 1)
-        _, anchor, weight, moment = method.spread(Pulls(), tuple(map(method.barrier, pulls)))
+        _, anchor, weight, moment = method.spread(Pulls(), method.once(pulls))
         dx = jnp.where(jnp.isfinite(x) | (anchor != 0), weight * (x - anchor), 0) - moment
         return Op.SUM.masked(dx, inputs.mask)
 

@@ -23,11 +23,13 @@ from jaxops._kernels.groups.groups import Groups
 from jaxops._kernels.groups.sums import counts
 from jaxops._kernels.methods.axes import Partition
 from jaxops._kernels.methods.base import Method
+from jaxops._kernels.methods.windows.schedule import are_large_tiles
 from jaxops._kernels.reductions.powers import AnyPowers, Exponent, Powers, WholePowers
-from jaxops._kernels.reductions.two_norms import WindowTwoNorm
+from jaxops._kernels.reductions.two_norms import MergedTwoNorm
 from jaxops._kernels.routines.barriers import stored
 from jaxops._kernels.routines.derivatives import Inputs, Nonlinear, taking_part
 from jaxops._kernels.routines.primitive import Spec
+from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.windows import WindowPlan
 
 
@@ -37,8 +39,8 @@ def lp(groups: Groups, x: Array, *, p: Exponent) -> Array:
     groups = dataclasses.replace(groups, mask=None)  # a zero takes no part either
     if p.static == 1:
         return groups.sum(off_zero(jnp.abs, x))
-    if p.static == 2 and isinstance(groups.plan, WindowPlan):
-        return WindowTwoNorm()(groups.plan, Inputs(x))
+    if p.static == 2 and isinstance(groups.plan, (WindowPlan, ReducePlan)):
+        return MergedTwoNorm()(groups.plan, Inputs(x))
     return _norm(groups, x if p.static else stored(x), p, is_mean=False)
 
 
@@ -58,7 +60,7 @@ def _norm(groups: Groups, x: Array, p: Exponent, *, is_mean: bool) -> Array:
             norm = PowerNorm(cast(int | None, p.static), is_mean, is_mean and p.may_be_small)
             return norm(groups.plan, Inputs(x, groups.mask if is_mean else None, value))
 
-        if isinstance(groups.plan, WindowPlan) and groups.plan.overlaps:
+        if isinstance(groups.plan, WindowPlan) and not are_large_tiles(groups.plan):
             return of(groups, x)
         return groups.as_partition(of, x)
 
@@ -138,19 +140,27 @@ class PowerNorm(Nonlinear):
             one = Op.SUM.masked(lax.full_like(widened(x), 1), mask)
             return (abs(widened(x)), one, 0 * one)[: 2 + self.near_one]
 
-        def term(x: Array, mask: Array | None, scale: Array, p: Array | None) -> Parts:
-            x, powers = abs(widened(x)), cast(AnyPowers, self._powers(p))
-            if not self.near_one:
-                return (powers.power(x, scale),)
-            return powers.power(x, scale), Op.SUM.masked(powers.power_less_one(x, scale), mask)
+        def term(x: Array, scale: Array) -> Parts:
+            return (powers.power(abs(widened(x)), scale),)
 
         (x, mask, p), powers = inputs, self._powers(inputs.parameter)
         if not isinstance(method, Partition):
             return method.fold(PowerSum(powers), alone, x, mask)
-        scale = method.barrier(powers.scale(method.bound(abs(widened(x)))))
-        return scale, *method.fold(
-            Op.SUM, term, x, mask, *method.spread(Op.SUM, (scale,)), _ranked(p, x)
-        )
+        scale = powers.scale(method.reduce(Op.MAX, lambda x: abs(widened(x)), x))
+        (own,) = method.spread(Op.SUM, (scale,))
+        if self.whole:
+            return scale, *method.fold(Op.SUM, term, x, own)
+        # Logarithms are too costly to repeat in the taps of a loop.
+        (terms,) = term(x, own)
+        if not self.near_one:
+            return scale, method.reduce(Op.SUM, lambda _: terms, x)
+        # One sum does for both, if the powers that are above a half go in less 1, and are counted.
+        (half,) = method.spread(Op.SUM, (method.barrier(scale * 0.5 ** (1 / p)),))
+        is_near = widened(x) > half
+        terms = jnp.where(is_near, AnyPowers(p).power_less_one(abs(widened(x)), own), terms)
+        total = method.reduce(Op.SUM, lambda _: terms, x)
+        near = method.reduce(Op.SUM, lambda _: is_near.astype(np.int32), x).astype(total.dtype)
+        return scale, total + near, total - (self._count(method, inputs) - near)
 
     def state(self, plan: Any, x: Array) -> tuple[Spec, ...]:
         return (Spec(plan.pooled_shape, wide_dtype(x.dtype)),) * 2
@@ -163,16 +173,16 @@ class PowerNorm(Nonlinear):
 
     def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
         (scale, level), powers = state, self._powers(inputs.parameter)
-        share, keep = (
-            widened(g) / self._count(method, inputs),
-            taking_part(method.plan, inputs.mask),
-        )
+        share = widened(g) / self._count(method, inputs)
+        keep = taking_part(method.plan, inputs.mask)
         x = Op.SUM.masked(widened(inputs.x), keep)
         if isinstance(method, Partition):
-            dx = powers.gradient(x, share, scale, level, lambda *y: method.spread(Op.SUM, y))
+            dx = powers.gradient(
+                x, share, scale, level, lambda *y: method.spread(Op.SUM, method.once(y))
+            )
             is_linear = self.is_mean and self.whole is None and (x == 0) & (inputs.parameter == 1)
             return Op.SUM.masked(jnp.where(is_linear, method.spread(Op.SUM, (share,))[0], dx), keep)
-        weight = method.barrier(powers.times_rate(share, level))
+        weight = method.once(powers.times_rate(share, level))
         scale = jnp.where(scale == 0, powers.no_scale(scale.dtype), scale)
         scale, weight = method.spread(Gradients(powers), (scale, weight))
         return Op.SUM.masked(weight * powers.slope(x, scale), keep)
@@ -196,13 +206,6 @@ class PowerNorm(Nonlinear):
             moved = lambda p: self.values(method, Inputs(x, mask, p))  # noqa: E731
             return jax.jvp(moved, (p,), (jnp.ones_like(p),))[1]
 
-        def term(x: Array, mask: Array | None, scale: Array, level: Array, p: Array) -> Array:
-            return Op.SUM.masked(AnyPowers(p).entropy(x, scale, level), mask)
-
-        total = method.reduce(Op.SUM, term, x, mask, *method.spread(Op.SUM, state), _ranked(p, x))
-        y = AnyPowers(p).root(*state)
+        terms = Op.SUM.masked(AnyPowers(p).entropy(x, *method.spread(Op.SUM, state)), mask)
+        y, total = AnyPowers(p).root(*state), method.reduce(Op.SUM, lambda _: terms, x)
         return jnp.where(y == 0, 0.0, y * (total / self._count(method, inputs)))
-
-
-def _ranked(p: Array | None, x: Array) -> Array | None:
-    return None if p is None else lax.broadcast_to_rank(p, x.ndim)

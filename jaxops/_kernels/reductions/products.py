@@ -18,7 +18,7 @@ from jaxops._kernels.core.dtypes import sum_dtype, wide_dtype, widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
 from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.groups.groups import Groups
-from jaxops._kernels.methods.base import Method
+from jaxops._kernels.methods.base import GpuMethod, Method
 from jaxops._kernels.reductions import scaled
 from jaxops._kernels.routines.derivatives import Inputs, Nonlinear
 from jaxops._kernels.routines.primitive import Routine, Spec
@@ -112,7 +112,12 @@ class ScaledProduct(Nonlinear):
         return scaled.join(mantissa, _unwrapped(method, exponent, inputs)).astype(inputs.x.dtype)
 
     def forward(self, method: Method, inputs: Inputs) -> tuple[Array, Parts]:
-        *parts, flags = method.fold(FlaggedProduct(), _flagged, *inputs[:2])
+        def term(x: Array, mask: Array | None) -> Parts:
+            # With three wide parts, the GPU's compiler would store them all before it reduces.
+            *parts, flags = _flagged(x, mask)
+            return *parts, flags.astype(np.int8) if isinstance(method, GpuMethod) else flags
+
+        *parts, flags = method.fold(FlaggedProduct(), term, *inputs[:2])
         regular, exponent = scaled.Product().merge([tuple(parts)])
         exponent = _unwrapped(method, exponent, inputs)
         whole = jnp.where(flags & ZERO > 0, regular * 0, regular)
@@ -128,9 +133,7 @@ class ScaledProduct(Nonlinear):
     def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
         *views, exponent = state
         weighted = [_times(scaled.split(widened(g)), view, exponent) for view in views]
-        if_regular, if_special = (
-            method.spread(scaled.Total(), tuple(map(method.barrier, parts))) for parts in weighted
-        )
+        if_regular, if_special = (method.spread(scaled.Total(), method.once(p)) for p in weighted)
         own, _, flags = _flagged(*inputs[:2])
         own_mantissa, own_exponent = scaled.split(own)
         mantissa, exponent = (

@@ -15,7 +15,6 @@ from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.groups.extremes import Extreme
 from jaxops._kernels.groups.groups import Groups
 from jaxops._kernels.reductions import logsumexp, means, norms, products, quantiles, variances
-from jaxops._kernels.routines.barriers import stored
 from jaxops._kernels.routines.derivatives import Inputs
 from jaxops._kernels.routines.dispatch import kernel
 from jaxops._plan.plans import Plan
@@ -41,16 +40,15 @@ def plain(form: Form, merged: Form | None = None) -> Form:
     form that takes those as they are.
     """
 
-    def for_any_groups(groups: Groups, x: Array, **options: Any) -> Array:
+    def of_any(options: dict[str, Any], groups: Groups, x: Array) -> Array:
         def apply(form: Form, groups: Groups, x: Array) -> Array:
             return form(groups, groups.cleared(x.astype(float_dtype(x.dtype))), **options)
 
-        x = stored(x)
         if merged and isinstance(groups.plan, WindowPlan) and groups.plan.overlaps:
             return apply(merged, groups, x)
         return groups.as_partition(functools.partial(apply, form), x)
 
-    return for_any_groups
+    return lambda groups, x, **options: groups.steadily(functools.partial(of_any, options), x)
 
 
 def _total(groups: Groups, x: Array) -> Array:
@@ -78,7 +76,9 @@ REDUCTIONS = {
     "std": _arithmetic(functools.partial(variances.variance, root=True), _SPREAD, real_dtype),
     "lp": _arithmetic(norms.lp, {"p": 2}, real_dtype),
     "gem": Reduction(norms.gem, {"p": 3, "eps": 1e-6}, gives_empty=True),
-    "logsumexp": Reduction(plain(logsumexp.plain, logsumexp.merged), empty=Op.MAX.identity),
+    "logsumexp": Reduction(
+        plain(logsumexp.plain, logsumexp.merged), empty=Op.MAX.identity, gives_empty=True
+    ),
     "median": Reduction(functools.partial(quantiles.quantile, q=0.5)),
     "quantile": Reduction(quantiles.quantile, {"q": REQUIRED}),
 }

@@ -1,4 +1,4 @@
-"""L2 norms of windows, which need no powers, and only one part to a merge."""
+"""L2 norms of windows and whole axes, which need no powers, and only one part to a merge."""
 
 import functools
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from jaxops._kernels.core.arithmetic import off_zero, ratio
 from jaxops._kernels.core.dtypes import wide_dtype, widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
 from jaxops._kernels.methods import choice
+from jaxops._kernels.methods.axes import Partition
 from jaxops._kernels.methods.base import Method
 from jaxops._kernels.routines.derivatives import Inputs, Nonlinear, taking_part
 from jaxops._kernels.routines.primitive import Spec
@@ -29,7 +30,7 @@ class TwoNorm(Monoid):
         return (off_zero(jnp.sqrt, squares) / factor,)
 
 
-class WindowTwoNorm(Nonlinear):
+class MergedTwoNorm(Nonlinear):
     """The state is the norm, before it is rounded to the input's dtype."""
 
     exact_reads = False
@@ -44,13 +45,13 @@ class WindowTwoNorm(Nonlinear):
     def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
         """`x` times the sum of `g / norm`, which stays in range as small and large add up apart."""
         (norm,), x = state, Op.SUM.masked(widened(inputs.x), taking_part(method.plan, None))
-        if not method.plan.overlaps:  # so there is no sum
+        if isinstance(method, Partition) or not method.plan.overlaps:  # so there is no sum
             share, norm = method.spread(Op.SUM, (widened(g), norm))
             return share * ratio(jnp.where(norm == 0, 0.0, x), norm)
         lift = np.array(2.0 ** (jnp.finfo(x.dtype).maxexp // 2), x.dtype)
         is_small = norm < 1
         share = widened(g) * off_zero(lambda n: 1 / n, norm * jnp.where(is_small, lift, 1 / lift))
-        share = method.barrier(share)
+        share = method.once(share)
         small, large = method.spread(
             Op.SUM, (jnp.where(is_small, share, 0.0), jnp.where(is_small, 0.0, share))
         )

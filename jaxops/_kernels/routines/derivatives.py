@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.arithmetic import apply_transpose
 from jaxops._kernels.core.monoids import Op, Parts
 from jaxops._kernels.methods import choice
 from jaxops._kernels.methods.segments import members
@@ -95,7 +94,8 @@ class Nonlinear(Routine):
         """The transpose of `backward`. Where groups overlap, this one mixes their NaN."""
         plain = choice.plain_method(method.plan)
         backward = functools.partial(self.backward, plain, inputs=inputs, state=state)
-        return apply_transpose(backward, method.plan.pooled_shape, dx)
+        example = lax.full_like(dx, 0, shape=method.plan.pooled_shape)  # it varies as `dx` does
+        return jax.vjp(backward, example)[1](dx)[0]
 
     def by_parameter(self, method: Any, inputs: Inputs, state: Parts) -> Array:
         """The derivative of each result by the parameter."""

@@ -2,14 +2,15 @@
 
 import functools
 import inspect
+import math
 from typing import Any, cast
 
 import jax
 from jax import Array
-from jax.sharding import AxisType, PartitionSpec
+from jax.sharding import PartitionSpec
 
 from jaxops._kernels.core.indexing import with_rank
-from jaxops._kernels.core.settings import crosses_shards, is_portable
+from jaxops._kernels.core.settings import crosses_shards, is_portable, shards
 from jaxops._plan.errors import Function
 from jaxops._plan.patches import PatchPlan
 from jaxops._plan.plans import Plan
@@ -45,19 +46,8 @@ def kernel(function: Function) -> Function:
         run: Any = functools.partial(body, **options)
         meshes = [jax.typeof(a).sharding.mesh for a in jax.tree.leaves((arrays, plan))]
         mesh = next((m for m in (jax.sharding.get_abstract_mesh(), *meshes) if not m.empty), None)
-        kinds = zip(mesh.axis_names, mesh.axis_types, strict=True) if mesh else ()
-        explicit = tuple(name for name, kind in kinds if kind == AxisType.Explicit)
         with jax.named_scope(f"jaxops.{function.__name__}"):
-            if mesh is None or not explicit:
-                return run(plan, *arrays)
-            given = tuple(jax.typeof(arrays[0]).sharding.spec)
-            spec = plan.output_sharding(given)
-            automatic = jax.sharding.auto_axes(
-                run, axes=explicit, out_sharding=PartitionSpec(*spec)
-            )
-            is_split = any(given[axis] is not None for axis in plan.axes if axis < len(given))
-            with jax.sharding.use_abstract_mesh(mesh), crosses_shards(is_split):
-                return automatic(plan, *jax.tree.map(_on_current_mesh, arrays))
+            return run(plan, *arrays) if mesh is None else _on_mesh(mesh, run, plan, arrays)
 
     static = [name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY]
     compiled = jax.jit(partitioned, static_argnames=static)
@@ -71,6 +61,21 @@ def kernel(function: Function) -> Function:
         return results
 
     return cast(Function, call)
+
+
+def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:
+    given = tuple(jax.typeof(arrays[0]).sharding.spec)
+    is_split = any(given[axis] is not None for axis in plan.axes if axis < len(given))
+    splitting = mesh.auto_axes + mesh.explicit_axes * is_split
+    with shards(math.prod(mesh.shape[name] for name in splitting)), crosses_shards(is_split):
+        if not mesh.explicit_axes:
+            return run(plan, *arrays)
+        spec = PartitionSpec(*plan.output_sharding(given))
+        with jax.sharding.use_abstract_mesh(mesh):
+            automatic = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=spec)
+            if mesh.manual_axes:  # a `shard_map` cannot keep what is made in there for a gradient
+                automatic = jax.checkpoint(automatic, prevent_cse=False)
+            return automatic(plan, *jax.tree.map(_on_current_mesh, arrays))
 
 
 def _on_current_mesh(a: Array) -> Array:

@@ -10,12 +10,17 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
-from jaxops._kernels.core.thresholds import LIBRARY_READS, LIBRARY_STRIDE
+from jaxops._kernels.core.thresholds import (
+    LIBRARY_READS,
+    LIBRARY_STRIDE,
+    LIBRARY_TAPS,
+    MAX_AXIS_TAPS,
+)
 from jaxops._kernels.methods.base import CpuMethod, Term
 from jaxops._kernels.methods.windows import spreading
 from jaxops._kernels.methods.windows.margins import with_margins
 from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
-from jaxops._kernels.methods.windows.schedule import Slide, Stage
+from jaxops._kernels.methods.windows.schedule import Slide, Stage, is_innermost
 from jaxops._kernels.methods.windows.taps import Tap, each_tap, read
 from jaxops._kernels.methods.windows.xla import XlaWindows
 from jaxops._plan.sizes import known
@@ -44,26 +49,24 @@ class CpuWindows(CpuMethod, Windows):
         return self._stored(parts) if stalls else parts
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        if not isinstance(monoid, Op) or not self._suits_library():
+        if not isinstance(monoid, Op) or not self._suits_library(monoid):
             return super().fold(monoid, term, *arrays)
         return XlaWindows(self.plan, self.barrier).fold(
             monoid, lambda *p: p, *self._parts(term, arrays)
         )
 
-    def _suits_library(self) -> bool:
+    def _suits_library(self, op: Op) -> bool:
         *others, w = self.plan.windows
         is_last = all(size == 1 for size in self.plan.shape[w.axis + 1 :])
-        is_plain = is_last and not others and self.plan.stays_inside and w.dilation == 1
-        return is_plain and LIBRARY_STRIDE <= w.stride <= w.size <= LIBRARY_READS * w.stride
+        if others or not self.plan.stays_inside or w.dilation > 1:
+            return False
+        if op is Op.SUM and not is_innermost(self.plan.shape, w.axis):
+            return MAX_AXIS_TAPS < w.size <= LIBRARY_TAPS
+        return is_last and LIBRARY_STRIDE <= w.stride <= w.size <= LIBRARY_READS * w.stride
 
     def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
         if not isinstance(monoid, Op):
-            # Each part takes a loop. Barriers part their work, which XLA would store to share.
-            found = []
-            for number in range(len(parts)):
-                parts = lax.optimization_barrier(parts) if number else parts
-                found.append(super().fold_stage(monoid, stage, parts)[number])
-            return tuple(found)
+            return _part_by_part(functools.partial(super().fold_stage, monoid, stage), parts)
         for slide in stage:  # XLA fuses the axes into one loop, with fewer branches this way
             taps = [Tap(slide, tap, self.shifts(stage, slide)) for tap in slide.taps]
             parts = monoid.merge([read([tap], parts, monoid.blank(parts)) for tap in taps])
@@ -72,7 +75,8 @@ class CpuWindows(CpuMethod, Windows):
     def spread_stage(
         self, monoid: Monoid, stage: Stage, parts: Parts, term: Callable[..., Parts]
     ) -> Parts:
-        return spreading.spread(self.barrier, monoid, stage, parts, term)
+        spread = functools.partial(spreading.spread, self.barrier, monoid, stage, term=term)
+        return spread(parts) if isinstance(monoid, Op) else _part_by_part(spread, parts)
 
     def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         """A CPU loop has one output, so the values and the winners take one each."""
@@ -95,3 +99,12 @@ class CpuWindows(CpuMethod, Windows):
             matches = (value == widened(y)) | (value != value)
             numbers.append(jnp.where(matches, np.int32(number), np.int32(NO_WINNER)))
         return y, lax.max(functools.reduce(lax.min, numbers), first).astype(np.uint8)
+
+
+def _part_by_part(function: Callable[[Parts], Parts], parts: Parts) -> Parts:
+    """Each part takes a loop. Barriers part their work, which XLA would store to share."""
+    found = []
+    for number in range(len(parts)):
+        parts = lax.optimization_barrier(parts) if number else parts
+        found.append(function(parts)[number])
+    return tuple(found)

@@ -6,12 +6,19 @@ import jax
 from jax import Array
 
 from jaxops._kernels.core.monoids import Monoid, Op
-from jaxops._kernels.core.thresholds import MAX_FUSED_TAPS, MAX_SPARSE_READS, MAX_SPARSE_TAPS
+from jaxops._kernels.core.settings import shards
+from jaxops._kernels.core.thresholds import (
+    MAX_AXIS_TAPS,
+    MAX_FUSED_TAPS,
+    MAX_SPARSE_READS,
+    MAX_SPARSE_TAPS,
+)
+from jaxops._kernels.methods.base import GpuMethod
 from jaxops._kernels.methods.windows.schedule import Stage, one_stage
 from jaxops._kernels.methods.windows.xla import XlaWindows
 
 
-class GpuWindows(XlaWindows):
+class GpuWindows(GpuMethod, XlaWindows):
     """As few kernels as can be, since each costs a pass over memory."""
 
     def _taps(self) -> int:
@@ -28,7 +35,9 @@ class GpuWindows(XlaWindows):
         return self.takes(monoid) and self._taps() <= MAX_FUSED_TAPS
 
     def contest_stages(self) -> list[Stage]:
-        fits = self.plan.taps <= MAX_FUSED_TAPS
+        # Across devices each tap sends a border of its own, so a long window goes in stages.
+        is_short = shards.value == 1 or all(w.size <= MAX_AXIS_TAPS for w in self.plan.windows)
+        fits = is_short and self.plan.taps <= MAX_FUSED_TAPS
         return [one_stage(self.plan)] if fits else super().contest_stages()
 
     def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ from jax import Array, lax
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import full_along, unravelled
 from jaxops._kernels.core.monoids import Parts
+from jaxops._kernels.core.settings import shards
 from jaxops._kernels.core.thresholds import SORTED_COPIES
 from jaxops._kernels.methods.axes import XlaAxes
 from jaxops._kernels.methods.base import Term
@@ -109,6 +110,8 @@ class SortingWindows(Selection):
         )
         for w, axis, turns, few in counts:
             each, whole = turns * few, ceil_div(w.outputs, turns * few)
+            if known(whole) and whole > 4 * shards.value:  # so that devices share them evenly
+                whole += -whole % shards.value
             width, length = (w._replace(outputs=n).span for n in (each, few))
             blocks.append(w._replace(size=width, stride=each * w.stride, dilation=1, outputs=whole))
             of_outputs.append(Window(w.axis, w.outputs, each, each, 1, 0, 0, whole))
@@ -138,7 +141,7 @@ class SortingWindows(Selection):
         return mask
 
     def _cutter(self, plan: WindowPlan) -> Patches:
-        return self.patches(PatchPlan(plan, plan.axes), self.barrier)
+        return self.patches(PatchPlan(plan, ()), self.barrier)
 
     def _cut(self, plan: WindowPlan, arrays: Any) -> Any:
         cut = self._cutter(plan).cut
