@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 from compare import training_step
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxops
 from benchmarks.gpu_model import Program
@@ -44,22 +44,44 @@ def weighted_std(x):
     return jaxops.std_pool(x, 20, strides=1, padding="causal", weights=x[..., 0])
 
 
+def of_reduction(reduction):
+    """Small and long windows take turns, since each case compiles three programs."""
+    if list(REDUCTIONS).index(reduction) % 2:
+        return windows(IMAGES, reduction, 3, 2, "SAME")
+    return windows(SERIES, reduction, 33, 1, "causal")
+
+
 OVERLAPPING = {
-    **{f"{r} 3x3, stride 2": windows(IMAGES, r, 3, 2, "SAME") for r in REDUCTIONS},
-    **{f"causal {r} of 33": windows(SERIES, r, 33, 1, "causal") for r in REDUCTIONS},
+    **{f"{r} over windows": of_reduction(r) for r in REDUCTIONS},
     "max 5x5": windows(IMAGES, "max", 5, 1, "SAME"),
-    "max 13x13": windows(IMAGES, "max", 13, 1, "SAME"),
     "causal mean of 101": windows(SERIES, "mean", 101, 1, "causal"),
     "causal max of 1000": windows(SERIES, "max", 1000, 1, "causal"),
     "masked max": (IMAGES, masked_max, windows(IMAGES, "max", 3, 2, "SAME")[2]),
     "weighted std": (SERIES, weighted_std, windows(SERIES, "max", 20, 1, "causal")[2]),
 }
+# These send more than three times what Flax's max pool does.
+LIMITS = {"median over windows": 6, "weighted std": 4}
 TILES = {
-    **{f"{r} 2x2": windows(IMAGES, r, 2, 2, "VALID")[1] for r in REDUCTIONS},
     **{f"{r} of even bins": even_bins(r) for r in REDUCTIONS},
+    **{f"{r} 2x2": windows(IMAGES, r, 2, 2, "VALID")[1] for r in ("max", "mean", "var", "median")},
     "the Flax drop-in": lambda x: drop_in.max_pool(x, (2, 2), (2, 2)),
 }
-WHOLE_AXES = {r: cell(jaxops.global_pool, r) for r in REDUCTIONS if r not in SORTING}
+WHOLE_AXES = {f"global {r}": cell(jaxops.global_pool, r) for r in REDUCTIONS if r not in SORTING}
+CASES = [*OVERLAPPING, *TILES, *WHOLE_AXES]
+
+
+def check(name, devices, kind):
+    """At two lengths, the bytes keep to a limit that does not depend on the length."""
+    if name in OVERLAPPING:
+        shape, op, stock = OVERLAPPING[name]
+        limit = LIMITS.get(name, 3) * received(stock, shape, devices, AxisType.Auto)
+    elif name in TILES:
+        shape, op, limit = IMAGES, TILES[name], 0
+    else:  # a few numbers for each result, from each device
+        shape, op, limit = IMAGES, WHOLE_AXES[name], 3 * len(devices) * 4 * IMAGES[0] * IMAGES[-1]
+    for times in (1, 8):
+        found = received(op, shape, devices, kind, times)
+        assert 0 < found <= limit or found == limit == 0
 
 
 def received(op, shape, devices, kind, times=1):

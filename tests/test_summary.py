@@ -300,3 +300,73 @@ def test_the_estimate_counts_what_happens_inside_a_nested_module():
 def test_a_checkpointed_module_keeps_its_rows_and_fields():
     summary = jl.summary(nn.remat(Residual)(), (1, 9, 9, 2))
     assert [(row.name, row.receptive_field.size) for row in summary.layers] == [("Conv", (3, 5))]
+
+
+class Calling(nn.Module):
+    """A linen module whose call is `body`."""
+
+    body: object
+
+    @nn.compact
+    def __call__(self, *arguments):
+        return self.body(*arguments)
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic", "nearest"])
+def test_no_wrong_field_behind_a_resize(method):
+    def resized(x):
+        return jax.image.resize(x, (2, 32, 32, 3), method)
+
+    model = nn.Sequential([resized, nn.Conv(4, (3, 3))])
+    assert jl.summary(model, (2, 16, 16, 3)).layers[-1].receptive_field is None
+
+
+def test_a_fixed_mix_of_channels_keeps_the_field():
+    model = nn.Sequential([lambda x: x @ jnp.ones((3, 1)), nn.Conv(4, (3, 3))])
+    assert jl.summary(model, (2, 16, 16, 3)).layers[-1].receptive_field.size == (3, 3)
+
+
+@pytest.mark.parametrize(
+    "image", [(None, 8, 8, 3), jax.ShapeDtypeStruct((1, 8, 8, 3), "float32")], ids=str
+)
+def test_a_dict_of_inputs_and_plain_arguments(image):
+    def body(batch, train, mode, nothing):
+        assert (train, mode, nothing) == (True, "fast", None)
+        return nn.Conv(4, (3, 3))(batch["image"]) * batch["gain"][:, None, None]
+
+    inputs = {"gain": np.ones((1, 4), np.float32), "image": image}
+    (row,) = jl.summary(Calling(body), inputs, True, "fast", None).layers
+    assert row.output_shape == (None if isinstance(image, tuple) else 1, 8, 8, 4)
+    assert row.receptive_field.size == (3, 3)
+
+
+def test_a_model_that_names_the_axes_of_a_mesh():
+    def body(x):
+        x = nn.BatchNorm(use_running_average=False, axis_name="batch")(nn.Conv(4, (3, 3))(x))
+        return jax.lax.pmean(x, "model")
+
+    with_nnx = nnx.Sequential(
+        nnx.Conv(3, 4, (3, 3), rngs=nnx.Rngs(0)),
+        nnx.BatchNorm(4, axis_name="batch", rngs=nnx.Rngs(0)),
+    )
+    for summary in (jl.summary(Calling(body), (2, 8, 8, 3)), jn.summary(with_nnx, (2, 8, 8, 3))):
+        assert [row.parameters for row in summary.layers] == [112, 8]
+        assert summary.compiled_bytes(training=True) > 0
+
+
+@pytest.mark.parametrize("depth", [None, 1])
+def test_the_rows_add_up_under_weight_norm(depth):
+    model = Calling(lambda x: nn.Dense(2)(nn.WeightNorm(nn.Conv(4, (3, 3)))(x)))
+    summary = jl.summary(model, (2, 8, 8, 3), depth=depth)
+    assert [row.parameters for row in summary.layers] == [116, 10]
+    assert summary.parameters == 126
+
+
+def test_parameters_of_no_row_are_printed():
+    class Positioned(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(2)(x + self.param("positions", nn.initializers.zeros, (5, 3)))
+
+    lines = [line.split() for line in repr(jl.summary(Positioned(), (2, 5, 3))).splitlines()]
+    assert ["Other", "15"] in lines

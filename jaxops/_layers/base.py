@@ -30,9 +30,8 @@ class LayerConfig(Config):
         """Refuse bad options. Flax compares and hashes them, so lists and arrays become tuples."""
         for field in dataclasses.fields(self):
             if (value := getattr(self, field.name)) is not None or field.default is not None:
-                self._store(
-                    **{field.name: PARSERS.get(field.name, arguments.plain)(field.name, value)}
-                )
+                parse = PARSERS.get(field.name, arguments.plain)
+                self._store(**{field.name: parse(field.name, value)})
         self._parsed()
 
     def _parsed(self) -> Any:

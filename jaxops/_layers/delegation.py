@@ -58,9 +58,8 @@ def adopt(layer: Any, config: type[LayerConfig]) -> None:
 
 def _in_order(config: Any) -> list[Any]:
     """A call that gives keywords by position most likely means those of the geometry."""
-    return sorted(
-        dataclasses.fields(config), key=lambda f: (f.kw_only, f.kw_only and f.name not in GEOMETRY)
-    )
+    fields = dataclasses.fields(config)
+    return sorted(fields, key=lambda f: (f.kw_only, f.kw_only and f.name not in GEOMETRY))
 
 
 def _delegating(method: Callable[..., Any], layer: type) -> Callable[..., Any]:

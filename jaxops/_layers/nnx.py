@@ -17,9 +17,8 @@ class _ConstructorSignature:
     """`inspect.signature` would show that of NNX's metaclass. An instance keeps its call's."""
 
     def __get__(self, instance: Any, owner: Any) -> inspect.Signature | None:
-        return (
-            inspect.signature(functools.partial(owner.__init__, None)) if instance is None else None
-        )
+        constructor = functools.partial(owner.__init__, None)
+        return inspect.signature(constructor) if instance is None else None
 
 
 class Layer(nnx.Module):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, Literal, NamedTuple, cast, overload
+from typing import Any, Generic, Literal, NamedTuple, TypedDict, Unpack, cast, overload
 
 import numpy as np
 from jax import Array
@@ -24,6 +24,13 @@ from jaxops._plan.windows import WindowOptions
 Indices = TypeVar(
     "Indices", Literal[False], Literal[True], bool, default=Literal[False], covariant=True
 )
+
+
+class Arrays(TypedDict, total=False):
+    """What a call of any reduction takes by keyword."""
+
+    mask: ArrayLike | None
+    weights: ArrayLike | None
 
 
 class Example(NamedTuple):
@@ -192,24 +199,14 @@ class AnyOptions(Cell, Generic[Indices]):
 class AnyReduction(AnyOptions[Indices]):
     @overload
     def __call__(
-        self: "AnyReduction[Literal[False]]",
-        x: ArrayLike,
-        *,
-        mask: ArrayLike | None = None,
-        weights: ArrayLike | None = None,
+        self: "AnyReduction[Literal[False]]", x: ArrayLike, **arrays: Unpack[Arrays]
     ) -> Array: ...
     @overload
     def __call__(
-        self: "AnyReduction[Literal[True]]",
-        x: ArrayLike,
-        *,
-        mask: ArrayLike | None = None,
-        weights: ArrayLike | None = None,
+        self: "AnyReduction[Literal[True]]", x: ArrayLike, **arrays: Unpack[Arrays]
     ) -> Indexed: ...
     @overload
-    def __call__(
-        self, x: ArrayLike, *, mask: ArrayLike | None = None, weights: ArrayLike | None = None
-    ) -> Array | Indexed: ...
+    def __call__(self, x: ArrayLike, **arrays: Unpack[Arrays]) -> Array | Indexed: ...
     def __call__(
         self, x: ArrayLike, *, mask: ArrayLike | None = None, weights: ArrayLike | None = None
     ) -> Array | Indexed:

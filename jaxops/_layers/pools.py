@@ -1,7 +1,7 @@
 """The pooling layers."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, overload
+from typing import Literal, Unpack, overload
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,6 +10,7 @@ import jaxops
 from jaxops._layers.parts import (
     AnyOptions,
     AnyReduction,
+    Arrays,
     Extremal,
     Indices,
     Masked,
@@ -75,9 +76,7 @@ class SegmentPool(AnyOptions[Indices]):
         x: ArrayLike,
         segment_ids: ArrayLike,
         num_segments: int,
-        *,
-        mask: ArrayLike | None = None,
-        weights: ArrayLike | None = None,
+        **arrays: Unpack[Arrays],
     ) -> Array: ...
     @overload
     def __call__(
@@ -85,19 +84,11 @@ class SegmentPool(AnyOptions[Indices]):
         x: ArrayLike,
         segment_ids: ArrayLike,
         num_segments: int,
-        *,
-        mask: ArrayLike | None = None,
-        weights: ArrayLike | None = None,
+        **arrays: Unpack[Arrays],
     ) -> Indexed: ...
     @overload
     def __call__(
-        self,
-        x: ArrayLike,
-        segment_ids: ArrayLike,
-        num_segments: int,
-        *,
-        mask: ArrayLike | None = None,
-        weights: ArrayLike | None = None,
+        self, x: ArrayLike, segment_ids: ArrayLike, num_segments: int, **arrays: Unpack[Arrays]
     ) -> Array | Indexed: ...
     def __call__(
         self,

@@ -6,14 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
-from jaxops._ops.keywords import (
-    BinOptions,
-    OwnOptions,
-    documented_by,
-    spelled_out,
-    taking_any_reduction,
-    with_indices,
-)
+from jaxops._ops.keywords import BinOptions, Names, OwnOptions, taking_any_reduction
 from jaxops._ops.windows import pool
 from jaxops._plan.arguments import Ints, Sizes
 from jaxops._plan.bins import adaptive_options
@@ -48,11 +41,10 @@ def adaptive_pool(
     return cells.apply(x, reduction, adaptive_options(output_size, axes).plan, options)
 
 
-_documented = documented_by(pool, adaptive_pool)
+named = Names(pool, adaptive_pool)
 
 
-@_documented
-@spelled_out
+@named.cell
 def adaptive_avg_pool(
     x: ArrayLike,
     output_size: Sizes,
@@ -69,8 +61,7 @@ def adaptive_avg_pool(
     return adaptive_pool(x, "mean", output_size, weights=weights, **options)
 
 
-@_documented
-@with_indices
+@named.extreme
 def adaptive_max_pool(x: ArrayLike, output_size: Sizes, **options: Unpack[BinOptions]) -> Array:
     """The largest element of each bin.
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 from jax import Array
@@ -37,9 +37,8 @@ def reduction_name(reduction: Any) -> str:
 
 def options_of(name: str, *, has_windows: bool) -> dict[str, Any]:
     """The options that a reduction takes, with their defaults."""
-    options = {key: DEFAULTS[key] for key in Options.__annotations__} | {
-        **table.REDUCTIONS[name].options
-    }
+    shared = {key: DEFAULTS[key] for key in Options.__annotations__}
+    options = {**shared, **table.REDUCTIONS[name].options}
     return {key: v for key, v in options.items() if has_windows or key != "count_include_pad"}
 
 
@@ -63,10 +62,8 @@ def apply(
     plan = plan_for(x.shape)
     options = with_defaults(name, given, has_windows=isinstance(plan, WindowPlan))
     static = {key: STATIC[key](key, value) for key, value in options.items() if key in STATIC}
-    mask, weights = (
-        operands.mask(options["mask"], plan),
-        operands.weights(options.get("weights"), plan),
-    )
+    mask = operands.mask(options["mask"], plan)
+    weights = operands.weights(options.get("weights"), plan)
     if weights is not None and static.get("count_include_pad"):
         raise BadValue(
             "weights has no entry for the padding that count_include_pad=True counts; "
@@ -86,18 +83,8 @@ def apply(
     plan = plan.simplest() if isinstance(plan, (WindowPlan, BinPlan)) else plan
     if not isinstance(plan, WindowPlan):
         x = _within_int32(name, plan, x)
-    min_count = static.pop("min_count")
-    return table.cell(
-        plan,
-        x,
-        mask,
-        weights,
-        empty,
-        traced,
-        name=name,
-        min_count=min_count,
-        static=(*static.items(),),
-    )
+    fixed = {"name": name, "min_count": static.pop("min_count"), "static": (*static.items(),)}
+    return table.cell(plan, x, mask, weights, empty, traced, **cast(Any, fixed))
 
 
 def _within_int32(name: str, plan: Plan, x: Array) -> Array:

@@ -6,14 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
-from jaxops._ops.keywords import (
-    OwnOptions,
-    SpatialOptions,
-    documented_by,
-    spelled_out,
-    taking_any_reduction,
-    with_indices,
-)
+from jaxops._ops.keywords import Names, OwnOptions, SpatialOptions, taking_any_reduction
 from jaxops._ops.operands import Numbers
 from jaxops._ops.windows import pool
 from jaxops._plan.arguments import Ints
@@ -49,11 +42,10 @@ def global_pool(
     return cells.apply(x, reduction, global_options(axes, keepdims).plan, options)
 
 
-_documented = documented_by(pool, global_pool)
+named = Names(pool, global_pool)
 
 
-@_documented
-@spelled_out
+@named.cell
 def global_avg_pool(
     x: ArrayLike, *, weights: ArrayLike | None = None, **options: Unpack[SpatialOptions]
 ) -> Array:
@@ -66,8 +58,7 @@ def global_avg_pool(
     return global_pool(x, "mean", weights=weights, **options)
 
 
-@_documented
-@with_indices
+@named.extreme
 def global_max_pool(x: ArrayLike, **options: Unpack[SpatialOptions]) -> Array:
     """The largest element over the spatial axes.
 
@@ -79,8 +70,7 @@ def global_max_pool(x: ArrayLike, **options: Unpack[SpatialOptions]) -> Array:
     return global_pool(x, "max", **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def gem_pool(
     x: ArrayLike, *, p: Numbers = 3, eps: float = 1e-6, **options: Unpack[SpatialOptions]
 ) -> Array:

@@ -133,29 +133,26 @@ def taking_any_reduction(function: Callable[P, Array]) -> Indexing[P]:
     return cast(Any, spelled_out(function, is_open=True))
 
 
-def with_indices(function: Callable[P, Array]) -> Indexing[P]:
-    """`spelled_out`, for a max or a min."""
-    return cast(Any, spelled_out(function, return_indices=bool))
+class Names:
+    """Decorators for the functions that are the last of `generals` with its reduction fixed.
 
+    Each docstring gains its arguments and its result from those of `generals`.
+    """
 
-def documented_by(*generals: Any) -> Callable[[Function], Function]:
-    """Give a docstring its arguments and its result, each from the last of `generals` with it."""
-    entries: dict[str, str] = {}
-    for general in generals:
-        for entry, key in re.findall(r"^(    (\w+): .*\n(?: {8}.*\n)*)", _doc(general), re.M):
-            entries[key] = entry
+    def __init__(self, *generals: Any) -> None:
+        docs = [inspect.getdoc(general) or "" for general in generals]
+        entries = re.findall(r"^(    (\w+): .*\n(?: {8}.*\n)*)", "\n".join(docs), re.M)
+        self.entries = {key: entry for entry, key in entries}
+        self.result = "".join(re.findall(r"Returns:\n(?:.+\n)+", docs[-1]))
 
-    def document(function: Function) -> Function:
-        summary, _, examples = _doc(function).partition("Examples:")
+    def cell(self, function: Function, **more: Any) -> Function:
+        function = spelled_out(function, **more)
+        summary, _, examples = (inspect.getdoc(function) or "").partition("Examples:")
         arguments = "".join(
-            entries[key] for key in inspect.signature(function).parameters if key in entries
+            self.entries.get(key, "") for key in inspect.signature(function).parameters
         )
-        result = "".join(re.findall(r"Returns:\n(?:.+\n)+", _doc(generals[-1])))
-        function.__doc__ = f"{summary}Args:\n{arguments}\n{result}\nExamples:{examples}"
+        function.__doc__ = f"{summary}Args:\n{arguments}\n{self.result}\nExamples:{examples}"
         return function
 
-    return document
-
-
-def _doc(function: Any) -> str:
-    return inspect.getdoc(function) or ""
+    def extreme(self, function: Callable[P, Array]) -> Indexing[P]:
+        return cast(Any, self.cell(function, return_indices=bool))

@@ -70,9 +70,8 @@ def pool_lengths(
     lengths = operands.array("lengths", lengths)
     if lengths.dtype.kind not in "iu":
         raise BadType(f"lengths has dtype {lengths.dtype}; pass integers, such as mask.sum(1)")
-    shift, stride = lengths_rule(
-        WindowOptions(
-            window, strides=strides, padding=padding, dilation=dilation, ceil_mode=ceil_mode, axes=0
-        )
+    options = WindowOptions(
+        window, strides=strides, padding=padding, dilation=dilation, ceil_mode=ceil_mode, axes=0
     )
+    shift, stride = lengths_rule(options)
     return kernels.pool_lengths(lengths, shift=shift, stride=stride)

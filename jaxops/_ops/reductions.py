@@ -6,14 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
-from jaxops._ops.keywords import (
-    AxisOptions,
-    OwnOptions,
-    documented_by,
-    spelled_out,
-    taking_any_reduction,
-    with_indices,
-)
+from jaxops._ops.keywords import AxisOptions, Names, OwnOptions, taking_any_reduction
 from jaxops._ops.windows import pool
 from jaxops._plan.arguments import Ints
 from jaxops._plan.reductions import reduce_options
@@ -46,11 +39,10 @@ def reduce(
     return cells.apply(x, reduction, reduce_options(axis, keepdims).plan, options)
 
 
-_documented = documented_by(pool, reduce)
+named = Names(pool, reduce)
 
 
-@_documented
-@with_indices
+@named.extreme
 def reduce_max(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOptions]) -> Array:
     """The largest element over `axis`.
 
@@ -64,8 +56,7 @@ def reduce_max(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOpt
     return reduce(x, "max", axis, **options)
 
 
-@_documented
-@with_indices
+@named.extreme
 def reduce_min(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOptions]) -> Array:
     """The smallest element over `axis`.
 
@@ -76,8 +67,7 @@ def reduce_min(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOpt
     return reduce(x, "min", axis, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def reduce_sum(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOptions]) -> Array:
     """The sum over `axis`.
 
@@ -88,8 +78,7 @@ def reduce_sum(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOpt
     return reduce(x, "sum", axis, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def reduce_mean(
     x: ArrayLike,
     axis: Ints | None = None,
@@ -107,8 +96,7 @@ def reduce_mean(
     return reduce(x, "mean", axis, weights=weights, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def reduce_prod(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOptions]) -> Array:
     """The product over `axis`.
 
@@ -121,8 +109,7 @@ def reduce_prod(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOp
     return reduce(x, "prod", axis, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def reduce_var(
     x: ArrayLike,
     axis: Ints | None = None,
@@ -140,8 +127,7 @@ def reduce_var(
     return reduce(x, "var", axis, weights=weights, ddof=ddof, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def reduce_std(
     x: ArrayLike,
     axis: Ints | None = None,

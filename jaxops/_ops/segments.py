@@ -11,14 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxops._kernels.reductions import softmax
 from jaxops._ops import cells, operands
-from jaxops._ops.keywords import (
-    OwnOptions,
-    SegmentOptions,
-    documented_by,
-    spelled_out,
-    taking_any_reduction,
-    with_indices,
-)
+from jaxops._ops.keywords import Names, OwnOptions, SegmentOptions, taking_any_reduction
 from jaxops._ops.windows import pool
 from jaxops._plan import arguments
 from jaxops._plan.errors import public
@@ -59,11 +52,10 @@ def segment_reduce(
     return cells.apply(x, reduction, plan_for, options)
 
 
-_documented = documented_by(pool, segment_reduce)
+named = Names(pool, segment_reduce)
 
 
-@_documented
-@spelled_out
+@named.cell
 def segment_sum(
     x: ArrayLike, segment_ids: ArrayLike, num_segments: int, **options: Unpack[SegmentOptions]
 ) -> Array:
@@ -76,8 +68,7 @@ def segment_sum(
     return segment_reduce(x, "sum", segment_ids, num_segments, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def segment_mean(
     x: ArrayLike,
     segment_ids: ArrayLike,
@@ -95,8 +86,7 @@ def segment_mean(
     return segment_reduce(x, "mean", segment_ids, num_segments, weights=weights, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def segment_prod(
     x: ArrayLike, segment_ids: ArrayLike, num_segments: int, **options: Unpack[SegmentOptions]
 ) -> Array:
@@ -109,8 +99,7 @@ def segment_prod(
     return segment_reduce(x, "prod", segment_ids, num_segments, **options)
 
 
-@_documented
-@with_indices
+@named.extreme
 def segment_max(
     x: ArrayLike, segment_ids: ArrayLike, num_segments: int, **options: Unpack[SegmentOptions]
 ) -> Array:
@@ -123,8 +112,7 @@ def segment_max(
     return segment_reduce(x, "max", segment_ids, num_segments, **options)
 
 
-@_documented
-@with_indices
+@named.extreme
 def segment_min(
     x: ArrayLike, segment_ids: ArrayLike, num_segments: int, **options: Unpack[SegmentOptions]
 ) -> Array:
@@ -137,8 +125,7 @@ def segment_min(
     return segment_reduce(x, "min", segment_ids, num_segments, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def segment_var(
     x: ArrayLike,
     segment_ids: ArrayLike,
@@ -159,8 +146,7 @@ def segment_var(
     )
 
 
-@_documented
-@spelled_out
+@named.cell
 def segment_std(
     x: ArrayLike,
     segment_ids: ArrayLike,
@@ -202,9 +188,8 @@ def segment_softmax(
     """
     x = operands.ordered(x)
     plan = _plan(segment_ids, num_segments, indices_are_sorted, x.shape)
-    return softmax.softmax(
-        dataclasses.replace(plan, per_element=True), x, operands.mask(mask, plan)
-    )
+    plan = dataclasses.replace(plan, per_element=True)
+    return softmax.softmax(plan, x, operands.mask(mask, plan))
 
 
 def _plan(

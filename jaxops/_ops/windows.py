@@ -6,14 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
-from jaxops._ops.keywords import (
-    AnyPoolOptions,
-    PoolOptions,
-    documented_by,
-    spelled_out,
-    taking_any_reduction,
-    with_indices,
-)
+from jaxops._ops.keywords import AnyPoolOptions, Names, PoolOptions, taking_any_reduction
 from jaxops._plan.arguments import Ints
 from jaxops._plan.windows import Geometry, window_plan
 
@@ -67,11 +60,10 @@ def pool(x: ArrayLike, reduction: str, window: Ints, **options: Unpack[AnyPoolOp
     return cells.apply(x, reduction, lambda shape: window_plan(shape, window, geometry), given)
 
 
-_documented = documented_by(pool)
+named = Names(pool)
 
 
-@_documented
-@with_indices
+@named.extreme
 def max_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Array:
     """The largest element of each window.
 
@@ -88,8 +80,7 @@ def max_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Arra
     return pool(x, "max", window, **options)
 
 
-@_documented
-@with_indices
+@named.extreme
 def min_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Array:
     """The smallest element of each window.
 
@@ -100,8 +91,7 @@ def min_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Arra
     return pool(x, "min", window, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def avg_pool(
     x: ArrayLike,
     window: Ints,
@@ -119,8 +109,7 @@ def avg_pool(
     return pool(x, "mean", window, weights=weights, count_include_pad=count_include_pad, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def sum_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Array:
     """The sum of each window. It is added in a tree, never as a difference of running totals.
 
@@ -131,8 +120,7 @@ def sum_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Arra
     return pool(x, "sum", window, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def prod_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Array:
     """The product of each window. It does not overflow on the way, and is exact at zeros.
 
@@ -143,8 +131,7 @@ def prod_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Arr
     return pool(x, "prod", window, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def lp_pool(
     x: ArrayLike, window: Ints, *, p: ArrayLike = 2, **options: Unpack[PoolOptions]
 ) -> Array:
@@ -159,8 +146,7 @@ def lp_pool(
     return pool(x, "lp", window, p=p, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def var_pool(
     x: ArrayLike,
     window: Ints,
@@ -178,8 +164,7 @@ def var_pool(
     return pool(x, "var", window, weights=weights, ddof=ddof, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def std_pool(
     x: ArrayLike,
     window: Ints,
@@ -197,8 +182,7 @@ def std_pool(
     return pool(x, "std", window, weights=weights, ddof=ddof, **options)
 
 
-@_documented
-@spelled_out
+@named.cell
 def median_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Array:
     """The median of each window: for an even count, the mean of the middle two.
 

@@ -15,6 +15,7 @@ from jaxops._summary.network import (
     Network,
     check_model,
     marked_function,
+    on_one_device,
     parse_inputs,
     path_of,
 )
@@ -70,7 +71,7 @@ def summary(
     def apply(parameters: Any, state: Any, arrays: Any, *, marked: bool) -> tuple[Any, Any]:
         return run({"params": parameters, **state}, arrays, list(state), marked)
 
-    state = dict(jax.eval_shape(initialise, inputs.arrays))
+    state = dict(on_one_device(lambda f: jax.eval_shape(f, inputs.arrays), initialise))
     network = Network(
         state.pop("params", {}), state, inputs, apply, path_of, lambda keys: path_of(keys[1:])
     )

@@ -1,6 +1,7 @@
 """A model and its inputs, in terms that suit either module system."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,11 +14,11 @@ from jax import Array
 from jaxops._ops import operands
 from jaxops._plan import arguments
 from jaxops._plan.errors import BadType, BadValue, show
-from jaxops._plan.sizes import known
+from jaxops._plan.sizes import known, resized
 from jaxops._summary.marks import Entry, Path, marked_call
 
-Input: TypeAlias = Sequence[int | None] | Array | np.ndarray | jax.ShapeDtypeStruct
-"""A shape, or anything that has a shape and a dtype."""
+Input: TypeAlias = Any
+"""A shape, anything that has a shape and a dtype, or a pytree of those."""
 
 
 class Inputs(NamedTuple):
@@ -46,32 +47,59 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, (Array, np.ndarray, jax.ShapeDtypeStruct))
 
 
+def _is_shape(value: Any) -> bool:
+    is_flat = isinstance(value, (tuple, list)) and not any(
+        isinstance(v, (tuple, list, dict)) for v in value
+    )
+    return is_flat and not any(map(_is_array, value))
+
+
 def parse_inputs(given: Sequence[Any], dtype: Any, keywords: dict[str, Any]) -> Inputs:
-    dtype = operands.numeric_dtype(dtype)
-    first = given[0]
+    dtype, (first, *others) = operands.numeric_dtype(dtype), given
     if isinstance(first, (Array, np.ndarray)) and first.ndim == 1 and first.dtype.kind in "iu":
-        given = [arguments.plain("input_shape", first), *given[1:]]
-    shapes = [a.shape if _is_array(a) else arguments.shape(a, "input_shape") for a in given]
-    for shape, value in zip(shapes, given, strict=True):
+        first = arguments.plain("input_shape", first)
+
+    def spec(value: Any) -> Any:
+        if isinstance(value, (bool, str)):
+            return value
+        shape = value.shape if _is_array(value) else arguments.shape(value, "input_shape")
         if (not shape and value is first) or not known(*shape[1:]):
             raise BadValue(f"input_shape={shape} is incomplete; give every size after the batch")
+        own = jax.dtypes.canonicalize_dtype(getattr(value, "dtype", dtype), True)
+        return jax.ShapeDtypeStruct([1 if size is None else size for size in shape], own)
 
-    def spec(shape: Any, dtype: Any) -> jax.ShapeDtypeStruct:
-        shape = [1 if size is None else size for size in shape]
-        return jax.ShapeDtypeStruct(
-            shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
-        )
-
-    arrays = [spec(s, getattr(a, "dtype", dtype)) for s, a in zip(shapes, given, strict=True)]
-    leaves, tree = jax.tree.flatten(keywords)
-    arrays += [spec(leaf.shape, leaf.dtype) for leaf in leaves if _is_array(leaf)]
+    args = [jax.tree.map(spec, value, is_leaf=_is_shape) for value in (first, *others)]
+    leaves, tree = jax.tree.flatten((args, keywords))
+    ranks = [leaf.ndim if _is_array(leaf) else -1 for leaf in jax.tree.leaves(args[0])]
+    if max(ranks, default=-1) < 0:
+        raise BadType(f"{show('input_shape', first)} is not a shape; use a tuple of ints and None")
+    image = ranks.index(max(ranks))  # it goes first, since receptive fields refer to it
+    places = sorted((i for i, v in enumerate(leaves) if _is_array(v)), key=lambda i: i != image)
 
     def spell(arrays: Sequence[Array]) -> tuple[Any, dict[str, Any]]:
-        rest = iter(arrays[len(given) :])
-        filled = [next(rest) if _is_array(leaf) else leaf for leaf in leaves]
-        return arrays[: len(given)], jax.tree.unflatten(tree, filled)
+        return jax.tree.unflatten(tree, resized((*leaves,), dict(zip(places, arrays, strict=True))))
 
-    return Inputs(arrays, spell, shapes[0][0] is None)
+    typed = jax.tree.leaves(first, _is_shape)[image]
+    arrays = [spec(leaves[i]) for i in places]
+    return Inputs(arrays, spell, getattr(typed, "shape", typed)[:1] in ((None,), [None]))
+
+
+def on_one_device(attempt: Callable[[Any], Any], function: Any, bound: str = "") -> Any:
+    """`attempt(function)`, with a length of 1 for each axis that a collective in it names."""
+    try:
+        return attempt(function)
+    except NameError as error:
+        if (
+            not (found := re.search(r"unbound axis name: ([\w-]+)", str(error)))
+            or found[1] == bound
+        ):
+            raise
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(function, *args, **kwargs)
+        return jax.vmap(call, out_axes=None, axis_size=1, axis_name=found[1])()
+
+    return on_one_device(attempt, mapped, found[1])
 
 
 def check_model(model: Any, module: type) -> None:

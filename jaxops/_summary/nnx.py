@@ -34,9 +34,11 @@ def summary(
 
     Args:
         model: Any module.
-        input_shape: The first input: a shape with its batch axis, an array or a
-            `ShapeDtypeStruct`. A `None` batch counts as 1. Receptive fields refer to this input.
-        *more_inputs: The call's other positional arguments, given alike.
+        input_shape: The first input: a shape with its batch axis, an array, a `ShapeDtypeStruct`,
+            or a pytree of those. A `None` batch counts as 1. Receptive fields refer to this input,
+            or to its first array of the highest rank.
+        *more_inputs: The call's other positional arguments, given alike. A bool, a string or
+            `None` reaches the model as it is.
         dtype: The dtype of the inputs that are given as shapes.
         optimizer: The optax optimizer whose state the training total includes.
         depth: How many levels of submodules to open. By default all, or for a `Sequential` one.

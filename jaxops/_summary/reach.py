@@ -18,12 +18,8 @@ ELEMENTWISE = """
     log1p logistic lt max min mul name ne neg not or pow reduce_precision rem round rsqrt select_n
     sharding_constraint sign sin sinh sqrt square stop_gradient sub tan tanh xor
 """.split()  # noqa: SIM905
-REDUCTIONS = (
-    "argmax",
-    "argmin",
-    "reduce",
-    *(f"reduce_{op}" for op in ("and", "max", "min", "or", "prod", "sum")),
-)
+REDUCTIONS = ["argmax", "argmin", "reduce"]
+REDUCTIONS += [f"reduce_{op}" for op in ("and", "max", "min", "or", "prod", "sum")]
 
 
 class Reach(NamedTuple):
@@ -93,6 +89,12 @@ def through(equation: Any, operands: Sequence[Reaches]) -> Reaches:
         return unknown(operands)
     union = functools.partial(_union, equation.outvars[0].aval.shape)
     return tuple(functools.reduce(union, reaches) for reaches in zip(*moved, strict=True))
+
+
+def uncontracted(equation: Any, operands: Sequence[Reaches]) -> list[Reaches]:
+    """A fixed matrix, such as that of a resize, may be mostly zeros. What it reads is unknown."""
+    pairs = zip(operands, equation.params["dimension_numbers"][0], strict=True)
+    return [tuple(None if r and r.axis in axes else r for r in own) for own, axes in pairs]
 
 
 def _union(shape: Sequence[int], a: Reach | None, b: Reach | None) -> Reach | None:

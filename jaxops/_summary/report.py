@@ -15,6 +15,8 @@ from jaxops._summary.memory import LayerMemory, total_by_kind
 
 COLUMNS = ("Output", "Params", "Field", "Step", "Offset", "Inference", "Training")
 TERMINAL_COLUMNS = ("Output", "Params", "Field", "Step", "Training")  # for a width of 80
+NOTE = """Weights and all activations add up to {} in inference. These sums assume
+that no buffer is reused. For what XLA needs, call compiled_bytes(training=...)."""
 
 
 class ReceptiveField(NamedTuple):
@@ -122,12 +124,13 @@ class Summary:
                 *reach,
                 *sizes,
             )
+        if self._shared_parameters:
+            add("Other", "", f"{self._shared_parameters:,}", *[""] * 5)
         inference, training = map(decimal, (self.inference_bytes, self.training_bytes))
         add("Total", "", f"{self.parameters:,}", "", "", "", inference, training)
         console = Console(file=io.StringIO(), record=True, width=width, force_jupyter=False)
         console.print(table)
-        if "Inference" not in names:
-            console.print(f"Inference needs {inference}.", highlight=False)
+        console.print(NOTE.format(inference), highlight=False)
         return console
 
 

@@ -10,23 +10,31 @@ import jax
 from jaxops._plan import arguments
 from jaxops._summary.marks import Path, label
 from jaxops._summary.memory import LayerMemory
-from jaxops._summary.network import Network, check_optimizer, compiled_bytes
+from jaxops._summary.network import Network, check_optimizer, compiled_bytes, on_one_device
 from jaxops._summary.reach import Reaches
 from jaxops._summary.report import LayerSummary, ReceptiveField, Summary
 from jaxops._summary.tracing import Call, size_in_bytes, trace
+
+# These only rescale the weights of the module inside, so the two share a row.
+WRAPPERS = ("WeightNorm", "SpectralNorm")
 
 
 def summarise(network: Network, optimizer: Any, depth: Any) -> Summary:
     check_optimizer(optimizer)
     depth = None if depth is None else arguments.integer("depth", depth, 0)
-    root, image = trace(network)
+
+    def traced(apply: Any) -> Any:
+        return (bound := network._replace(apply=apply)), *trace(bound)
+
+    network, root, image = on_one_device(traced, network.apply)
     calls = list(_frontier(root, depth))
+
+    # A module that is wrapped keeps its parameters beside those of its wrapper, not within them.
+    held = [(row, member.path) for row, call in enumerate(calls) for member in call.subtree()]
 
     def owner(path: Path) -> int | None:
         """The first row that holds a path, if any does."""
-        return next(
-            (i for i, call in enumerate(calls) if path[: len(call.path)] == call.path), None
-        )
+        return next((row for row, start in held if path[: len(start)] == start), None)
 
     parameters = _by_owner(network.parameters, lambda keys: owner(network.parameter_path(keys)))
     state = _by_owner(network.state, lambda keys: owner(network.state_path(keys)))
@@ -79,7 +87,7 @@ def summarise(network: Network, optimizer: Any, depth: Any) -> Summary:
 
 
 def _frontier(call: Call, depth: int | None) -> Iterator[Call]:
-    if depth == 0 or not call.children:
+    if depth == 0 or not call.children or call.name in WRAPPERS:
         yield call
         return
     for child in call.children:

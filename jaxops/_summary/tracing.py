@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,15 +18,8 @@ from jaxops._summary.marks import Entry, Exit, Path, Reading, mark_op, mark_p
 from jaxops._summary.network import Network
 from jaxops._summary.reach import Reaches
 
-CALLS: tuple[str, ...] = (
-    "jit",
-    "closed_call",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "checkpoint",
-    "remat2",
-)
-CALLS += ("call_hi_primitive",)  # as those are under JAX's coming defaults
+CALLS: tuple[str, ...] = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
+CALLS += ("checkpoint", "remat2", "call_hi_primitive")  # the last, under JAX's coming defaults
 # Primitives whose results XLA stores. The last is the CPU's barrier.
 STORED: tuple[str, ...] = ("conv_general_dilated", "dot_general", "reduce_window_sum")
 STORED += ("while" if CPU_NEEDS_FENCE else "optimization_barrier",)
@@ -103,6 +97,7 @@ class _Reader:
         self.image, self.counted = image, counted
         self.open = [Call(("",), "")]
         self.may_be_flat = len(image) == 2
+        self.fixed: set[Any] = set()  # what depends on no input and no weight
 
     def read(self, jaxpr: Any, inputs: Sequence[Reaches]) -> list[Reaches]:
         found: dict[Any, Reaches] = dict(zip(jaxpr.invars, inputs, strict=True))
@@ -111,17 +106,15 @@ class _Reader:
             return [() if isinstance(atom, Literal) else found.get(atom, ()) for atom in atoms]
 
         self.counted |= set(jaxpr.invars)
+        self.fixed |= set(jaxpr.constvars)
         for equation in jaxpr.eqns:
             operands, mark = lookup(equation.invars), equation.params.get("mark")
             if equation.primitive is not mark_p:
                 found.update(zip(equation.outvars, self._results(equation, operands), strict=True))
             elif isinstance(mark, Reading):
                 x, *results = equation.invars
-                found.update(
-                    dict.fromkeys(
-                        _variables(results), reach.viewed(mark, x.aval.shape, operands[0])
-                    )
-                )
+                seen = reach.viewed(mark, x.aval.shape, operands[0])
+                found.update(dict.fromkeys(_variables(results), seen))
             elif isinstance(mark, Entry):
                 self._enter(mark, _variables(equation.invars))
             else:
@@ -153,7 +146,13 @@ class _Reader:
     def _results(self, equation: Any, operands: list[Reaches]) -> list[Reaches]:
         name, inner = equation.primitive.name, _inner_programs(equation)
         self._count_stored(equation)
+        is_fixed = [isinstance(v, Literal) or v in self.fixed for v in equation.invars]
+        self.fixed.update(equation.outvars if all(is_fixed) else ())
+        if name == "dot_general" and any(is_fixed):
+            operands = reach.uncontracted(equation, operands)
         if name in CALLS and inner and len(inner[0].invars) == len(operands):
+            self.fixed -= set(inner[0].invars)
+            self.fixed.update(itertools.compress(inner[0].invars, is_fixed))
             results = self.read(inner[0], operands)
             pairs = zip(equation.outvars, inner[0].outvars, strict=True)
             self.counted.update(v for v, own in pairs if set(_variables([own])) & self.counted)
@@ -184,10 +183,8 @@ class _Reader:
         def unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
             return sum(a.aval.shape == b.aval.shape for a, b in zip(outer, inner, strict=True))
 
-        carried, stop = (
-            unsliced(equation.outvars, body.outvars),
-            unsliced(equation.invars, body.invars),
-        )
+        carried = unsliced(equation.outvars, body.outvars)
+        stop = unsliced(equation.invars, body.invars)
         lost, known = reach.unknown(operands), list(operands[:stop])
         sliced = [lost if reaches else () for reaches in operands[stop:]]
         for _ in range(equation.params["length"] - 1):

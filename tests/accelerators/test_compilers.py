@@ -1,13 +1,17 @@
 """Every op compiles for TPU and GPU, and moves no more memory than it should. No device is used."""
 
-from benchmarks.compilers import TARGETS, compile_for  # isort: skip
+from benchmarks.compilers import TARGETS, compile_for, devices  # isort: skip
 
+import borders
 import flax.linen as nn
 import jax
 import pytest
 from catalogue import COVER, Case
+from jax.sharding import AxisType
 
 from benchmarks.accelerators import stem_cost, workload_cost
+from benchmarks.beside_twins import modelled
+from benchmarks.pairs import PAIRS
 from benchmarks.workloads import WORKLOADS
 from jaxops.compat import flax as drop_in
 
@@ -49,3 +53,29 @@ def test_traffic_beside_stock(target, workload, training):
 
 def test_a_resnet_stem_on_tpu():
     assert stem_cost(drop_in.max_pool).traffic <= 1.1 * stem_cost(nn.max_pool).traffic
+
+
+# Forward and in training, for the ops that cost more than they should. The manual says why.
+OVER_THEIR_LIMIT = {
+    "mean_uneven_bins": (1.5, 1.6),
+    "median_window9s1": (1.25, 1.4),
+    "overlap_add": (1.25, 1.4),
+    "prod_segments": (300, 200),
+    "prod_tiles2": (2.25, 3),
+    "roi_align": (1.5, 1.25),
+}
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_gpu_model_beside_the_twin(name, training):
+    ours, twin = modelled(PAIRS[name], training=training)
+    assert ours <= OVER_THEIR_LIMIT.get(name, [PAIRS[name].limit] * 2)[training] * twin
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, AxisType.Auto) for name in borders.CASES] + [("max over windows", AxisType.Explicit)],
+)
+def test_what_a_gpu_receives(name, kind):
+    borders.check(name, devices("gpu", 4), kind)

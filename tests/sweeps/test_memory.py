@@ -121,3 +121,24 @@ MAPPED = {
 @pytest.mark.parametrize(("op", "boxes"), MAPPED.values(), ids=MAPPED)
 def test_a_vmap_over_boxes_shares_the_image(op, boxes):
     assert copies_in_training(jax.vmap(op, (None, 0)), spec(1, 200, 200, 256), boxes) < 2
+
+
+# With the data shared, the results are small, so a copy of it for each example would show.
+SHARED = {
+    "a mask": (lambda x, mask: jaxops.reduce_max(x, 0, mask=mask), "bool"),
+    "a mask of tiles": (lambda x, mask: jaxops.avg_pool(x, 500, axes=0, mask=mask), "bool"),
+    "weights": (lambda x, weights: jaxops.reduce_mean(x, 0, weights=weights), "float32"),
+    "ids": (lambda x, ids: jaxops.segment_sum(x, ids, 4), "int32"),
+}
+
+
+@pytest.mark.parametrize(("op", "dtype"), SHARED.values(), ids=SHARED)
+def test_a_vmap_hands_on_what_it_does_not_map(op, dtype):
+    x, each = spec(2000, 64), spec(128, 2000, dtype=dtype)
+    jaxpr = jax.make_jaxpr(jax.vmap(op, (None, 0)))(x, each)
+    (inner,) = (e.params["jaxpr"] for e in jaxpr.eqns if "jaxpr" in e.params)
+    assert x.shape in [variable.aval.shape for variable in inner.jaxpr.invars]
+    routines = [e for e in inner.eqns if e.primitive.name == "jaxops"]
+    copies = [v for e in routines for v in e.invars if v.aval.size == 128 * x.size]
+    assert routines
+    assert len(copies) <= (dtype == "float32")  # the weighted elements differ for each example

@@ -38,9 +38,8 @@ def gathered(plan: WindowPlan | BinPlan, x: Array) -> Array:
         if length == count or length % count == 0:
             x = split_axis(x, axis, count, 1 if length == count else length // count)
             continue
-        at, inside = (
-            _distinct_bins(length) if _repeats(plan, axis) else bin_positions(length, count)
-        )
+        repeats = _repeats(plan, axis)
+        at, inside = _distinct_bins(length) if repeats else bin_positions(length, count)
         x = Op.SUM.masked(take(x, at.ravel(), axis), along(inside.ravel(), axis, x.ndim))
         x = split_axis(x, axis, *at.shape)
     return x

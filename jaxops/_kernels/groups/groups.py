@@ -124,9 +124,8 @@ class _Steady(Routine):
         return jnp.broadcast_to(y.astype(float_dtype(x.dtype)), plan.pooled_shape)
 
     def body(self, method: Method, x: Array, mask: Any, weights: Any, *others: Any) -> Array:
-        return method.barrier.reading(
-            functools.partial(self._apply, method.plan, mask, weights, others), x
-        )
+        apply = functools.partial(self._apply, method.plan, mask, weights, others)
+        return method.barrier.reading(apply, x)
 
     def plainly(self, plan: Any, *arrays: Any) -> Array:
         x, mask, weights, *others = arrays

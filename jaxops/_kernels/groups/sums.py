@@ -44,11 +44,8 @@ class Sum(Linear):
 def narrowed(plan: Any, *arrays: Array | None) -> Any:
     """The plan with length 1 on the other axes, where all of the arrays broadcast along them."""
     arrays += (with_rank(plan.ids, len(plan.shape)),) if isinstance(plan, SegmentPlan) else ()
-    ones = {
-        axis: 1
-        for axis in range(len(plan.shape))
-        if axis not in plan.axes and all(a is None or a.shape[axis] == 1 for a in arrays)
-    }
+    others = set(range(len(plan.shape))) - set(plan.axes)
+    ones = {axis: 1 for axis in others if all(a is None or a.shape[axis] == 1 for a in arrays)}
     if isinstance(plan, SegmentPlan):
         return dataclasses.replace(plan, shape=resized(plan.shape, ones))
     if isinstance(plan, BinPlan):

@@ -39,9 +39,7 @@ def roi_align(plan: RegionPlan, x: Array, boxes: Array, *, scale: float, aligned
     if len(plan.boxes) == 1:
         y = align(x, boxes[:, 0], boxes[:, 1:])
     else:
-        y = jax.vmap(lambda x, corners: align(x[None], jnp.zeros_like(corners[:, 0]), corners))(
-            x, boxes
-        )
+        y = jax.vmap(align)(x[:, None], jnp.zeros_like(boxes[..., 0]), boxes)
     return jnp.moveaxis(y, (-3, -2), [axis - 4 for axis in plan.height_and_width])
 
 

@@ -37,10 +37,7 @@ def bin_edges(length: int, count: int) -> tuple[Array, Array]:
     """Where each bin starts and stops."""
     i, (whole, fraction) = positions(count), divmod(length, count)
     if count * fraction <= MAX_SIZE:
-        starts, rest = (
-            lax.div(i * fraction, np.int32(count)),
-            lax.rem(i * fraction, np.int32(count)),
-        )
+        starts, rest = (op(i * fraction, np.int32(count)) for op in (lax.div, lax.rem))
     else:  # long multiplication, which keeps every step within 32 bits
         starts, rest = jnp.zeros_like(i), jnp.zeros_like(i)
         for bit in f"{fraction:b}":
@@ -94,9 +91,8 @@ class Bins(Method):
         width = widest_bin(length, count)
         # A wide bin is dealt out to lanes, each of few taps, which a reduction then joins.
         lanes = ceil_div(width, MAX_BIN_TAPS)
-        starts, stops, own = (
-            jnp.repeat(v, lanes) for v in (*bin_edges(length, count), positions(count))
-        )
+        per_bin = *bin_edges(length, count), positions(count)
+        starts, stops, own = (jnp.repeat(v, lanes) for v in per_bin)
         starts += jnp.tile(positions(lanes), count)
         taps = []
         for at in (starts + tap for tap in range(0, width, lanes)):
@@ -156,10 +152,8 @@ class Bins(Method):
 
         g = Op.SUM.masked(g, winners[-1] != NOWHERE)
         for axis, flat in reversed(list(zip(self.resized_axes(), winners, strict=True))):
-            parts = (
-                g if flat is winners[-1] else self.barrier(g),
-                self.barrier(self._along(axis, flat)),
-            )
+            g = g if flat is winners[-1] else self.barrier(g)
+            parts = g, self.barrier(self._along(axis, flat))
             (g,) = self.fold_axis(Op.SUM, axis, self.plan.shape[axis], parts, if_won)
         return g
 
@@ -239,9 +233,8 @@ def _by_slices(
         lo, hi = first * length // count, ceil_div((first + 1) * length, count)
         pieces = jax.tree.map(lambda x: lax.slice_in_dim(x, lo, hi, axis=axis), arrays)
         reduction = XlaAxes(ReducePlan(pieces[0].shape, (axis,)), barrier)
-        return tuple(
-            jnp.repeat(y, stop - first, axis) for y in reduction.fold(monoid, term, *pieces)
-        )
+        parts = reduction.fold(monoid, term, *pieces)
+        return tuple(jnp.repeat(y, stop - first, axis) for y in parts)
 
     runs = itertools.starmap(run, itertools.pairwise(sorted(firsts | {count})))
     return tuple(lax.concatenate(part, axis) for part in zip(*runs, strict=True))

@@ -118,10 +118,8 @@ class CpuBorders(CpuMethod, Borders):
             return super().extend_axis(x, border)
         if not known(border.outputs) or border.outputs > MAX_LISTED_POSITIONS:
             return take(x, self.sources(border), border.axis)
-        listed = np.pad(
-            np.arange(border.length, dtype=np.int32), border[2:], cast(Any, self.plan.mode)
-        )
-        return take(x, listed, border.axis)
+        own, mode = np.arange(border.length, dtype=np.int32), cast(Any, self.plan.mode)
+        return take(x, np.pad(own, (border.lo, border.hi), mode), border.axis)
 
     def gather_in(self, g: Array) -> Array:
         # Two axes share a pass. With more, the corners multiply and compile slowly.

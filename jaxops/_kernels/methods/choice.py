@@ -6,32 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.barriers import CPU_NEEDS_FENCE, Barrier, Fence, NoBarrier
 from jaxops._kernels.core.settings import crosses_shards, forced_method, portable_target
-from jaxops._kernels.core.thresholds import (
-    MAX_GPU_NETWORK_TAPS,
-    MAX_NETWORK_TAPS,
-    SORTED_COPIES,
-    SORTING_OUTPUTS,
-    SORTING_STRIDE,
-)
-from jaxops._kernels.methods.axes import Axes, CpuAxes, GpuAxes, Partition, XlaAxes
+from jaxops._kernels.methods import axes, bins, borders, onnx, patches, regions, segments
 from jaxops._kernels.methods.base import Method
-from jaxops._kernels.methods.bins import Bins, CpuBins, GpuBins, TpuBins
-from jaxops._kernels.methods.borders import Borders, CpuBorders
-from jaxops._kernels.methods.onnx import OnnxAxes, OnnxWindows
-from jaxops._kernels.methods.patches import GpuPatches, Patches
-from jaxops._kernels.methods.regions import CpuRegions, GpuRegions, Regions, TiledRegions
-from jaxops._kernels.methods.segments import Segments, XlaSegments
 from jaxops._kernels.methods.selection import Selection, Sorting
-from jaxops._kernels.methods.windows.cpu import CpuWindows
-from jaxops._kernels.methods.windows.gpu import GpuWindows
-from jaxops._kernels.methods.windows.plain import Windows
+from jaxops._kernels.methods.windows import cpu, gpu, plain, sorting, sweeping, tiles, tpu
 from jaxops._kernels.methods.windows.schedule import are_large_tiles
-from jaxops._kernels.methods.windows.sorting import SortingWindows
-from jaxops._kernels.methods.windows.sweeping import Bisection, Network
-from jaxops._kernels.methods.windows.tiles import CpuTiles, GpuTiles
-from jaxops._kernels.methods.windows.tpu import TpuWindows
 from jaxops._plan.bins import BinPlan
 from jaxops._plan.padding import PadPlan
 from jaxops._plan.patches import OverlapPlan, PatchPlan
@@ -48,15 +30,20 @@ BY_PLATFORM = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 
 # For each kind of plan, the class of each method in that order.
 CLASSES: dict[type, tuple[type[Method], ...]] = {
-    WindowPlan: (Windows, CpuWindows, GpuWindows, TpuWindows),
-    ReducePlan: (Axes, CpuAxes, GpuAxes, XlaAxes),
-    BinPlan: (Bins, CpuBins, GpuBins, TpuBins),
-    SegmentPlan: (Segments, XlaSegments, XlaSegments, XlaSegments),
-    PadPlan: (Borders, CpuBorders, Borders, Borders),
-    PatchPlan: (Patches, Patches, GpuPatches, Patches),
-    RegionPlan: (Regions, CpuRegions, GpuRegions, TiledRegions),
+    WindowPlan: (plain.Windows, cpu.CpuWindows, gpu.GpuWindows, tpu.TpuWindows),
+    ReducePlan: (axes.Axes, axes.CpuAxes, axes.GpuAxes, axes.XlaAxes),
+    BinPlan: (bins.Bins, bins.CpuBins, bins.GpuBins, bins.TpuBins),
+    SegmentPlan: (
+        segments.Segments,
+        segments.XlaSegments,
+        segments.XlaSegments,
+        segments.XlaSegments,
+    ),
+    PadPlan: (borders.Borders, borders.CpuBorders, borders.Borders, borders.Borders),
+    PatchPlan: (patches.Patches, patches.Patches, patches.GpuPatches, patches.Patches),
+    RegionPlan: (regions.Regions, regions.CpuRegions, regions.GpuRegions, regions.TiledRegions),
 }
-ONNX_CLASSES: dict[type, type[Method]] = {WindowPlan: OnnxWindows, ReducePlan: OnnxAxes}
+ONNX_CLASSES: dict[type, type[Method]] = {WindowPlan: onnx.OnnxWindows, ReducePlan: onnx.OnnxAxes}
 
 for _kind in {*CLASSES, OverlapPlan, UnpoolPlan} - {SegmentPlan}:
     jax.tree_util.register_static(_kind)
@@ -84,20 +71,24 @@ def plain_method(plan: Any, barrier: NoBarrier | None = None) -> Any:
 
 def selection(method: Any, q: float) -> Selection:
     """How a quantile finds its neighbours."""
-    if isinstance(method, Partition):
+    if isinstance(method, axes.Partition):
         return Sorting(method, q)
-    plan, on_gpu = method.plan, isinstance(method, GpuWindows)
-    limit = MAX_GPU_NETWORK_TAPS if on_gpu else MAX_NETWORK_TAPS
+    plan, on_gpu = method.plan, isinstance(method, gpu.GpuWindows)
+    limit = thresholds.MAX_GPU_NETWORK_TAPS if on_gpu else thresholds.MAX_NETWORK_TAPS
     # The others pad the input, however far its windows reach.
     spans = [w.span / max(w.length, w.outputs) for w in plan.windows if known(w.length)]
-    if math.prod(spans) <= SORTED_COPIES:
+    if math.prod(spans) <= thresholds.SORTED_COPIES:
         if plan.taps <= limit:
-            return Network(method, q)
+            return sweeping.Network(method, q)
         strides = math.prod(w.stride for w in plan.windows)
-        few = known(*plan.output_shape) and math.prod(plan.output_shape) < SORTING_OUTPUTS
-        if not (on_gpu or few or strides >= SORTING_STRIDE):  # on GPU, each turn is a launch
-            return Bisection(method, q)
-    return SortingWindows(method, q, GpuPatches if on_gpu else Patches)
+        few = (
+            known(*plan.output_shape) and math.prod(plan.output_shape) < thresholds.SORTING_OUTPUTS
+        )
+        if not (
+            on_gpu or few or strides >= thresholds.SORTING_STRIDE
+        ):  # on GPU, each turn is a launch
+            return sweeping.Bisection(method, q)
+    return sorting.SortingWindows(method, q, patches.GpuPatches if on_gpu else patches.Patches)
 
 
 def _build(name: str, plan: Any, barrier: NoBarrier) -> Method:
@@ -105,7 +96,7 @@ def _build(name: str, plan: Any, barrier: NoBarrier) -> Method:
         if not known(*(plan.shape[axis] for axis in plan.axes)):
             name = "cpu"  # its gathers, unlike slices, need no lengths that can be compared
         elif name in ("cpu", "gpu") and are_large_tiles(plan):
-            return (CpuTiles if name == "cpu" else GpuTiles)(plan, barrier)
+            return (tiles.CpuTiles if name == "cpu" else tiles.GpuTiles)(plan, barrier)
     if type(plan) not in CLASSES:
         return Method(plan, barrier)
     return CLASSES[type(plan)][METHODS.index(name)](plan, barrier)

@@ -105,9 +105,8 @@ class GpuPatches(Patches):
         count, whole = _in_rows(w)
         rows = split_axis(spanned(x, [whole], 0), w.axis, -1, w.stride)
         shifted = [lax.slice_in_dim(rows, i, i + w.outputs, axis=w.axis) for i in range(count)]
-        taps = lax.slice_in_dim(
-            lax.concatenate(shifted, w.axis + 1), 0, w.extent, w.dilation, w.axis + 1
-        )
+        taps = lax.concatenate(shifted, w.axis + 1)
+        taps = lax.slice_in_dim(taps, 0, w.extent, w.dilation, w.axis + 1)
         return lax.collapse(taps, w.axis, w.axis + 2)
 
     def overlap(self, windows: Array) -> Array:

@@ -61,10 +61,8 @@ class Segments(Partition):
         def row(ids: Array, parts: Parts) -> Parts:
             if op is not Op.SUM or not has_buckets(self.plan) or x.dtype.kind in "iu":
                 return (_scatter(op, parts[0], ids, count),)
-            buckets, bucket = (
-                ceil_div(ids.shape[0], BUCKET_LENGTH),
-                positions(ids.shape[0]) // BUCKET_LENGTH,
-            )
+            buckets = ceil_div(ids.shape[0], BUCKET_LENGTH)
+            bucket = positions(ids.shape[0]) // BUCKET_LENGTH
             ids = jnp.where((ids >= 0) & (ids < count), bucket * count + ids, np.int32(-1))
             sums = _scatter(op, parts[0], ids, buckets * count)
             return (split_axis(sums, 0, buckets, count).sum(0),)
@@ -104,10 +102,7 @@ class Segments(Partition):
         return Op.SUM.masked(take_along(x, winners[0], self.plan.axis), winners[0] >= 0)
 
     def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
-        axis, keep = (
-            self.plan.axis,
-            members(self.plan) if mask is None else members(self.plan) & mask,
-        )
+        axis, keep = self.plan.axis, Op.SUM.masked(members(self.plan), mask)
         ids = jnp.where(keep, with_rank(self.plan.ids, x.ndim), NOWHERE)
         _, *ordered = lax.sort(jnp.broadcast_arrays(ids, x, *carried), axis, bool(carried), 2)
         sizes = self.scatter(Op.SUM, keep.astype(np.int32))

@@ -79,9 +79,8 @@ class Sorting(Selection):
             return self.located(x, mask, count)[0]
         at, rank = self.method.ranked(x, mask), rank_of(self.q, count)
         (last,) = at(count - 1)
-        return tuple(
-            widened(jnp.where(jnp.isnan(last), last, *at(r))) for r in (rank.lower, rank.upper)
-        )
+        found = (jnp.where(jnp.isnan(last), last, *at(r)) for r in (rank.lower, rank.upper))
+        return tuple(map(widened, found))
 
     def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
         def is_nan(x: Array, mask: Array | None) -> Array:
@@ -89,10 +88,8 @@ class Sorting(Selection):
 
         nans, rank = self.method.reduce(Op.SUM, is_nan, x, mask), rank_of(self.q, count)
         at = self.method.ranked(Op.SUM.masked(x, mask), mask, self.method.positions())
-        values, places = zip(
-            *(at(jnp.where(nans > 0, count - nans, r)) for r in (rank.lower, rank.upper)),
-            strict=True,
-        )
+        ranks = (jnp.where(nans > 0, count - nans, r) for r in (rank.lower, rank.upper))
+        values, places = zip(*map(at, ranks), strict=True)
         return tuple(map(widened, values)), tuple(jnp.where(count > 0, p, -1) for p in places)
 
     def follow(self, dx: Array, parts: Parts, term: Term) -> Array:

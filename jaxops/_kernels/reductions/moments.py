@@ -116,10 +116,8 @@ class WeightedSums(Monoid):
         fixed = lax.stop_gradient(weights)
         anchor, heaviest = anchors[0], fixed[0]
         for candidate, weight in zip(anchors[1:], fixed[1:], strict=True):
-            anchor, heaviest = (
-                jnp.where(weight > heaviest, candidate, anchor),
-                jnp.maximum(weight, heaviest),
-            )
+            anchor = jnp.where(weight > heaviest, candidate, anchor)
+            heaviest = jnp.maximum(weight, heaviest)
         centres = [
             difference(own, anchor) + offset for own, offset in zip(anchors, offsets, strict=True)
         ]

@@ -196,9 +196,8 @@ class PowerNorm(Nonlinear):
             return abs(widened(x)), dx if self.is_mean else jnp.sign(widened(x)) * dx
 
         total = method.fold(PowerSum(self._powers(inputs.parameter, 1)), term, dx, *inputs[:2])[1]
-        return self._powers(inputs.parameter).times_rate(
-            total / self._count(method, inputs), state[1]
-        )
+        total /= self._count(method, inputs)
+        return self._powers(inputs.parameter).times_rate(total, state[1])
 
     def by_parameter(self, method: Method, inputs: Inputs, state: Parts) -> Array:
         x, mask, p = inputs

@@ -33,9 +33,8 @@ ZERO, INFINITE, SEVERAL = 1, 2, 4
 def product(groups: Groups, x: Array) -> Array:
     def of(groups: Groups, x: Array) -> Array:
         if is_portable() or not jnp.issubdtype(x.dtype, jnp.inexact):
-            return PlainProduct()(
-                groups.plan, groups.cleared(x) if is_portable() else x, groups.mask
-            )
+            x = groups.cleared(x) if is_portable() else x
+            return PlainProduct()(groups.plan, x, groups.mask)
         return ScaledProduct()(groups.plan, Inputs(x, groups.mask))
 
     x = x.astype(sum_dtype(x.dtype))
@@ -79,11 +78,7 @@ def _times(vector: Parts, mantissa: Array, exponent: Array) -> Parts:
 def _unwrapped(method: Method, exponent: Array, inputs: Inputs) -> Array:
     """Over millions of factors, the sum of the exponents may wrap. One in floats does not."""
     plan, far = method.plan, -scaled.LOWEST // 4
-    sizes = (
-        [w.size for w in plan.windows]
-        if isinstance(plan, WindowPlan)
-        else [plan.shape[a] for a in plan.axes]
-    )
+    sizes = [plan.taps] if isinstance(plan, WindowPlan) else [plan.shape[a] for a in plan.axes]
     if exponent.dtype.itemsize > 4 or (known(*sizes) and math.prod(sizes) * 128 < far):
         return exponent
 
@@ -136,12 +131,9 @@ class ScaledProduct(Nonlinear):
         if_regular, if_special = (method.spread(scaled.Total(), method.once(p)) for p in weighted)
         own, _, flags = _flagged(*inputs[:2])
         own_mantissa, own_exponent = scaled.split(own)
-        mantissa, exponent = (
-            jnp.where(flags > 0, *pair) for pair in zip(if_special, if_regular, strict=True)
-        )
-        return Op.SUM.masked(
-            scaled.join(mantissa / own_mantissa, exponent - own_exponent), inputs.mask
-        )
+        mantissa, exponent = map(functools.partial(jnp.where, flags > 0), if_special, if_regular)
+        dx = scaled.join(mantissa / own_mantissa, exponent - own_exponent)
+        return Op.SUM.masked(dx, inputs.mask)
 
     def tangent(self, method: Method, dx: Array, inputs: Inputs, state: Parts) -> Array:
         *views, exponent = state

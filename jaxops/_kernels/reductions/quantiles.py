@@ -76,14 +76,10 @@ class Quantile(Nonlinear):
         return () if self.q == 0.5 else (jnp.broadcast_to(share, plan.pooled_shape),)
 
     def _between(self, neighbours: Parts, inputs: Inputs) -> Array:
-        share, count = (
-            rank_of(self.q, inputs.parameter, neighbours[0].dtype).share,
-            inputs.parameter,
-        )
-        lower, upper = (Op.SUM.masked(y, count > 0) for y in neighbours)
-        y = jnp.where(
-            share > 0, lower * (1 - share) + Op.SUM.masked(upper, share > 0) * share, lower
-        )
+        lower, upper = (Op.SUM.masked(y, inputs.parameter > 0) for y in neighbours)
+        share = rank_of(self.q, inputs.parameter, lower.dtype).share
+        between = lower * (1 - share) + Op.SUM.masked(upper, share > 0) * share
+        y = jnp.where(share > 0, between, lower)
         if self.q != 0.5:  # only halves are exact, and equal neighbours must give themselves
             y = jnp.where(lower == upper, lax.stop_gradient(lower) + displacement(y), y)
         return y.astype(inputs.x.dtype)

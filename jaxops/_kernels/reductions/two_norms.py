@@ -52,9 +52,8 @@ class MergedTwoNorm(Nonlinear):
         is_small = norm < 1
         share = widened(g) * off_zero(lambda n: 1 / n, norm * jnp.where(is_small, lift, 1 / lift))
         share = method.once(share)
-        small, large = method.spread(
-            Op.SUM, (jnp.where(is_small, share, 0.0), jnp.where(is_small, 0.0, share))
-        )
+        shares = jnp.where(is_small, share, 0.0), jnp.where(is_small, 0.0, share)
+        small, large = method.spread(Op.SUM, shares)
         # Only a small element can be in a small window, and only a large one needs scaling down.
         return jnp.where(jnp.abs(x) < 2, x * lift * small + x * (large / lift), (x / lift) * large)
 

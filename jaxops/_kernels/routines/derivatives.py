@@ -133,9 +133,8 @@ def taking_part(plan: Any, mask: Array | None) -> Array | None:
     elif isinstance(plan, WindowPlan) and not plan.reads_everything:
         shape = resized((1,) * len(plan.shape), {w.axis: w.length for w in plan.windows})
         one_image = choice.plain_method(plan._replace(shape=shape))
-        inside = (
-            one_image.spread(Op.SUM, (jnp.ones(one_image.plan.pooled_shape, np.float32),))[0] > 0
-        )
+        ones = jnp.ones(one_image.plan.pooled_shape, np.float32)
+        inside = one_image.spread(Op.SUM, (ones,))[0] > 0
     else:
         return mask
     return inside if mask is None else inside & mask
@@ -225,8 +224,7 @@ class ParameterSlope(Routine):
     def jvp(self, plan: Any, arrays: Any, tangents: Any) -> tuple[Array, Array]:
         def smooth(inputs: Inputs) -> Array:
             plain, inputs = choice.plain_method(plan), _cleared(plan, inputs)
-            return self.reduction.by_parameter(
-                plain, inputs, self.reduction.forward(plain, inputs)[1]
-            )
+            _, state = self.reduction.forward(plain, inputs)
+            return self.reduction.by_parameter(plain, inputs, state)
 
         return self(plan, *arrays), with_tangent(smooth, arrays[:1], tangents[:1])[1]

@@ -122,12 +122,9 @@ def _result_types(*types: Any, call: Call) -> list[Any]:
     firsts = [is_mapped.index(True) for is_mapped in call.vmaps]
     batch = [types[leaf].shape[call.depth(leaf, level)] for level, leaf in enumerate(firsts)]
     automatic = NamedSharding(types[0].sharding.mesh, PartitionSpec())
-    return [
-        types[0].update(
-            shape=(*batch, *r.shape), dtype=r.dtype, weak_type=False, sharding=automatic
-        )
-        for r in jax.tree.leaves(call.routine.results(*call.arguments(examples)))
-    ]
+    like = functools.partial(types[0].update, weak_type=False, sharding=automatic)
+    results = jax.tree.leaves(call.routine.results(*call.arguments(examples)))
+    return [like(shape=(*batch, *result.shape), dtype=result.dtype) for result in results]
 
 
 _compiled = jax.jit(routine_p.bind, static_argnames="call")

@@ -8,14 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
-from jaxops._kernels.core.thresholds import (
-    LIBRARY_READS,
-    LIBRARY_STRIDE,
-    LIBRARY_TAPS,
-    MAX_AXIS_TAPS,
-)
 from jaxops._kernels.methods.base import CpuMethod, Term
 from jaxops._kernels.methods.windows import spreading
 from jaxops._kernels.methods.windows.margins import with_margins
@@ -51,9 +46,8 @@ class CpuWindows(CpuMethod, Windows):
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         if not isinstance(monoid, Op) or not self._suits_library(monoid):
             return super().fold(monoid, term, *arrays)
-        return XlaWindows(self.plan, self.barrier).fold(
-            monoid, lambda *p: p, *self._parts(term, arrays)
-        )
+        library = XlaWindows(self.plan, self.barrier)
+        return library.fold(monoid, lambda *parts: parts, *self._parts(term, arrays))
 
     def _suits_library(self, op: Op) -> bool:
         *others, w = self.plan.windows
@@ -61,8 +55,14 @@ class CpuWindows(CpuMethod, Windows):
         if others or not self.plan.stays_inside or w.dilation > 1:
             return False
         if op is Op.SUM and not is_innermost(self.plan.shape, w.axis):
-            return MAX_AXIS_TAPS < w.size <= LIBRARY_TAPS
-        return is_last and LIBRARY_STRIDE <= w.stride <= w.size <= LIBRARY_READS * w.stride
+            return thresholds.MAX_AXIS_TAPS < w.size <= thresholds.LIBRARY_TAPS
+        return (
+            is_last
+            and thresholds.LIBRARY_STRIDE
+            <= w.stride
+            <= w.size
+            <= thresholds.LIBRARY_READS * w.stride
+        )
 
     def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
         if not isinstance(monoid, Op):

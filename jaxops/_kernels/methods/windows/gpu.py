@@ -5,14 +5,9 @@ import math
 import jax
 from jax import Array
 
+from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.monoids import Monoid, Op
 from jaxops._kernels.core.settings import shards
-from jaxops._kernels.core.thresholds import (
-    MAX_AXIS_TAPS,
-    MAX_FUSED_TAPS,
-    MAX_SPARSE_READS,
-    MAX_SPARSE_TAPS,
-)
 from jaxops._kernels.methods.base import GpuMethod
 from jaxops._kernels.methods.windows.schedule import Stage, one_stage
 from jaxops._kernels.methods.windows.xla import XlaWindows
@@ -25,19 +20,24 @@ class GpuWindows(GpuMethod, XlaWindows):
         return math.prod(w.size for w in self._windows())
 
     def takes(self, monoid: Monoid) -> bool:
-        is_sparse = self._taps() <= MAX_SPARSE_TAPS and self._reads() <= MAX_SPARSE_READS
+        is_sparse = (
+            self._taps() <= thresholds.MAX_SPARSE_TAPS
+            and self._reads() <= thresholds.MAX_SPARSE_READS
+        )
         # Slices fuse into one kernel with several outputs, and their reducer may see any array.
         is_plain = isinstance(monoid, Op) and super().takes(monoid)
-        return is_plain and (self._taps() <= MAX_FUSED_TAPS or is_sparse)
+        return is_plain and (self._taps() <= thresholds.MAX_FUSED_TAPS or is_sparse)
 
     def takes_back(self, monoid: Monoid) -> bool:
         # That window also tests every hole that the stride leaves.
-        return self.takes(monoid) and self._taps() <= MAX_FUSED_TAPS
+        return self.takes(monoid) and self._taps() <= thresholds.MAX_FUSED_TAPS
 
     def contest_stages(self) -> list[Stage]:
         # Across devices each tap sends a border of its own, so a long window goes in stages.
-        is_short = shards.value == 1 or all(w.size <= MAX_AXIS_TAPS for w in self.plan.windows)
-        fits = is_short and self.plan.taps <= MAX_FUSED_TAPS
+        is_short = shards.value == 1 or all(
+            w.size <= thresholds.MAX_AXIS_TAPS for w in self.plan.windows
+        )
+        fits = is_short and self.plan.taps <= thresholds.MAX_FUSED_TAPS
         return [one_stage(self.plan)] if fits else super().contest_stages()
 
     def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:

@@ -159,9 +159,8 @@ class Windows(Method):
             return blanked(Op.SUM, (widened(g),), won)
 
         for number, (stage, winner) in enumerate(reversed(self._played(winners))):
-            (g,) = self.spread_stage(
-                Op.SUM, stage, (self.barrier(g) if number else g, winner), if_won
-            )
+            parts = self.barrier(g) if number else g, winner
+            (g,) = self.spread_stage(Op.SUM, stage, parts, if_won)
         return g
 
 

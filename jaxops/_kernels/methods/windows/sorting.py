@@ -63,9 +63,8 @@ class SortingWindows(Selection):
         def add(turn: Array, total: Array) -> Array:
             sent = routed(inner, self._outputs_at(inner, turn, parts))
             at = self._starts(inner, turn, [w.stride for w in inner.windows])
-            return lax.dynamic_update_slice(
-                total, lax.dynamic_slice(total, at, sent.shape) + sent, at
-            )
+            sent += lax.dynamic_slice(total, at, sent.shape)
+            return lax.dynamic_update_slice(total, sent, at)
 
         cutter = self._cutter(blocks)
         total = lax.full_like(widened(parts[0]), 0, shape=cutter.plan.pooled_shape)

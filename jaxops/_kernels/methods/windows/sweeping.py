@@ -52,11 +52,8 @@ class Sweeping(Selection):
 
     def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
         lower, upper = map(self.barrier, self.neighbours(x, mask, count))
-        real = jnp.ones((1,) * x.ndim, bool) if mask is None else mask
-        arrays = (
-            self.prepared(Op.MIN.masked(widened(x), mask), math.inf),
-            self.prepared(real, False),
-        )
+        real = self.prepared(jnp.ones((1,) * x.ndim, bool) if mask is None else mask, False)
+        x = self.prepared(Op.MIN.masked(widened(x), mask), math.inf)
         none, rank = lax.full_like(lower, 0, np.int32), rank_of(self.q, count)
 
         def locate(value: Array, rank: Array) -> Array:
@@ -68,16 +65,14 @@ class Sweeping(Selection):
                 found = jnp.where(ties & (state[0] == 0), number, state[1])
                 return state[0] - ties.astype(np.int32), found
 
-            (below,) = self.sweep(count_below, (none,), arrays[0])
+            (below,) = self.sweep(count_below, (none,), x)
             ties_before = self.barrier(jnp.where(jnp.isnan(value), 0, rank - below))
-            tap = self.sweep(count_down, (ties_before, none - 1), *arrays)[1]
+            tap = self.sweep(count_down, (ties_before, none - 1), x, real)[1]
             return self.barrier(tap.astype(place_dtype(self.method.plan)))
 
         first = locate(lower, rank.lower)
-        return (lower, upper), (
-            first,
-            locate(upper, rank.upper) if self.needs_upper(mask) else first,
-        )
+        second = locate(upper, rank.upper) if self.needs_upper(mask) else first
+        return (lower, upper), (first, second)
 
     def follow(self, dx: Array, parts: Parts, term: Term) -> Array:
         def add(total: Parts, number: Array, dx: Array) -> Parts:
@@ -165,9 +160,8 @@ class Bisection(Sweeping):
                 carry = visited
             return carry
 
-        return lax.fori_loop(
-            np.int32(0), np.int32(self.plan.taps // last.size * turns), turn, carry
-        )
+        rows = self.plan.taps // last.size
+        return lax.fori_loop(np.int32(0), np.int32(rows * turns), turn, carry)
 
     def neighbours(self, x: Array, mask: Array | None, count: Array) -> tuple[Array, Array]:
         x = self.barrier(x if x.dtype.itemsize > 1 else widened(x))
@@ -179,9 +173,8 @@ class Bisection(Sweeping):
             return jnp.where(key < 0, key ^ most, key)
 
         keys = flipped(lax.bitcast_convert_type(x, signed).astype(dtype))
-        keys = self.barrier(
-            self.prepared(keys if mask is None else jnp.where(mask, keys, most), most)
-        )
+        keys = keys if mask is None else jnp.where(mask, keys, most)
+        keys = self.barrier(self.prepared(keys, most))
         none = lax.full_like(x, 0, np.int32, self.plan.output_shape)
         rank = rank_of(self.q, count)
 
@@ -224,9 +217,8 @@ class Bisection(Sweeping):
                 lambda w: divmod(taps[w.axis] * w.dilation, w.stride), [np.int32(0)] * len(shape)
             )
             sent = term(number, *parts)[0].reshape(folded(lambda w: (w.outputs, 1), shape))
-            return lax.dynamic_update_slice(
-                total, lax.dynamic_slice(total, at, sent.shape) + sent, at
-            )
+            sent += lax.dynamic_slice(total, at, sent.shape)
+            return lax.dynamic_update_slice(total, sent, at)
 
         rows = {w.axis: w.outputs + (w.extent - 1) // w.stride for w in windows}
         total = lax.full_like(

@@ -61,9 +61,8 @@ class Tiles(Windows):
         return tuple(map(self._joined, self._per_tile(parts), monoid.blank(parts)))
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        return self._axes.extremes(op, *jax.tree.map(self._split, (x, mask))).squeeze(
-            self._axes.plan.axes
-        )
+        y = self._axes.extremes(op, *jax.tree.map(self._split, (x, mask)))
+        return y.squeeze(self._axes.plan.axes)
 
     def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         y, winners = self._axes.contest(op, *jax.tree.map(self._split, (x, mask)))
@@ -79,9 +78,8 @@ class Tiles(Windows):
         return jnp.where(winners[0] < 0, np.int32(-1), flat)
 
     def follow(self, winners: Winners, x: Array) -> Array:
-        return self._per_output((self._axes.follow(self._per_tile(winners[:1]), self._split(x)),))[
-            0
-        ]
+        y = self._axes.follow(self._per_tile(winners[:1]), self._split(x))
+        return y.squeeze(self._axes.plan.axes)
 
     def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         tap, g = self._per_tile((winners[0], g))

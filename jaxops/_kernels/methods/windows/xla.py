@@ -19,9 +19,8 @@ class XlaWindows(Windows):
     """Folding and spreading by `reduce_window`, which GPU and TPU share."""
 
     def _per_axis(self, entries: list[Any], otherwise: Any) -> tuple[Any, ...]:
-        return resized(
-            (otherwise,) * len(self.plan.shape), dict(zip(self.plan.axes, entries, strict=True))
-        )
+        pooled = dict(zip(self.plan.axes, entries, strict=True))
+        return resized((otherwise,) * len(self.plan.shape), pooled)
 
     def _windows(self) -> list[Window]:
         return [trimmed(window) for window in self.plan.windows]
@@ -80,9 +79,8 @@ class XlaWindows(Windows):
             return super().spread(monoid, parts)
         windows = self._windows()
         padding = [(w.extent - 1 - w.lo, w.lo + w.length - 1 - w.span + w.extent) for w in windows]
-        return self._reduce_window(
-            monoid, parts, [1] * len(windows), padding, [w.stride for w in windows]
-        )
+        spacing = [w.stride for w in windows]
+        return self._reduce_window(monoid, parts, [1] * len(windows), padding, spacing)
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         return self.reduce(op, op.masked, x, mask)
