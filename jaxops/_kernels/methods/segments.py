@@ -49,9 +49,11 @@ class Segments(Partition):
         def mapped(ids: Array, parts: Parts) -> Parts:
             if ids.ndim == 1:
                 return function(ids, parts)
+            rows = jnp.broadcast_shapes(*(a.shape[:1] for a in (ids, *parts)))
+            parts = tuple(full_along(part, rows, [0]) for part in parts)
             if ids.shape[0] == 1:
                 return jax.vmap(mapped, (None, 0))(ids[0], parts)
-            return jax.vmap(mapped)(ids, tuple(full_along(p, ids.shape, [0]) for p in parts))
+            return jax.vmap(mapped)(ids, parts)
 
         return mapped(self.plan.ids, parts)
 
