@@ -3,8 +3,10 @@
 XLA's own emulation for CPU visits a padded window out of order, which moves a tie.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import settings
 from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
@@ -32,3 +34,11 @@ mlir.register_lowering(lax.select_and_scatter_p, mlir.lower_fun(_select_and_scat
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def unoptimised():
+    """LLVM's passes take a third of a test's time, and a test of tracing has no need of them."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

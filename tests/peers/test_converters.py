@@ -14,9 +14,11 @@ from jaxops.compat import flax as drop_in
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # jax2onnx imports much that is deprecated
 
+NAMES = sorted({*catalogue.RELEASED, *catalogue.COVER})
 # The manual lists these.
-JET_REFUSES = ("median_pool",)
+JET_REFUSES = [name for name in NAMES if "median" in name or "quantile" in name]
 ONNX_REFUSES = ("max_unpool", "segment_max", "segment_min", "segment_prod", "segment_softmax")
+ONNX_REFUSES += ("segment_reduce:logsumexp", "segment_reduce:median", "segment_reduce:quantile")
 
 
 def through_onnx(function, x):
@@ -33,13 +35,13 @@ def test_the_flax_drop_in_runs_in_onnx_runtime():
     assert_close(through_onnx(pools, catalogue.sample()), pools(catalogue.sample()))
 
 
-@pytest.mark.parametrize("name", [n for n in catalogue.COVER if n not in ONNX_REFUSES])
+@pytest.mark.parametrize("name", [n for n in NAMES if n not in ONNX_REFUSES])
 def test_an_op_runs_in_onnx_runtime(name):
     case = catalogue.Case(name)
     assert_close(through_onnx(case.op, case.x), case.expected.values, case.expected.terms)
 
 
-@pytest.mark.parametrize("name", [n for n in catalogue.COVER if n not in JET_REFUSES])
+@pytest.mark.parametrize("name", [n for n in NAMES if n not in JET_REFUSES])
 def test_jet(name):
     case, direction = catalogue.Case(name), catalogue.sample(2)
     with jaxops.portable():
@@ -52,4 +54,10 @@ def test_jet(name):
 @pytest.mark.parametrize("name", catalogue.taking("p"))
 def test_any_exponent_runs_in_onnx_runtime(name):
     case = catalogue.Case(name, p=2.5)
+    assert_close(through_onnx(case.op, case.x), case.expected.values)
+
+
+@pytest.mark.parametrize("name", ["lp_pool", "var_pool"])
+def test_windows_that_leave_elements_out_run_in_onnx_runtime(name):
+    case = catalogue.Case(name, window=2, strides=3, padding="valid")
     assert_close(through_onnx(case.op, case.x), case.expected.values)

@@ -5,6 +5,8 @@ import jax
 import pytest
 from jax.sharding import AxisType
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.mark.parametrize("name", borders.CASES)
 def test_what_a_device_receives(name):

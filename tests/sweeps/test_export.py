@@ -10,6 +10,8 @@ import pytest
 from catalogue import COVER, OPS, Case, sample
 from compare import assert_step, training_step
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def exported(function, shape):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), "float32")

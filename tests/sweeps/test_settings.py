@@ -8,6 +8,8 @@ from catalogue import COVER, Case, sample
 
 import jaxops
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 # Large quantiles have loops with indices of their own.
 CALLS = [(name, {}) for name in COVER] + [("median_pool", {"window": (11, 5), "strides": 1})]
 

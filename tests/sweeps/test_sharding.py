@@ -10,6 +10,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxops
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 BATCH_AND_CHANNELS = PartitionSpec("a", None, None, "b")
 COLLECTIVES = ("all-gather", "all-reduce", "all-to-all", "collective-permute")
 

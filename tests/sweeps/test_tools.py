@@ -8,6 +8,8 @@ from jax.experimental import checkify
 
 import jaxops
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 CHECKS = checkify.index_checks | checkify.nan_checks | checkify.div_checks
 NOT_PORTABLE = {"jaxops", "cond", "while", "scan", "optimization_barrier", "platform_index"}
 NOT_PORTABLE |= {"checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}

@@ -14,6 +14,8 @@ from jax.test_util import check_grads
 
 import jaxops
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 SMALL = (1, 12, 6, 2)
 
 

@@ -43,5 +43,5 @@ def off_zero(function: Callable[[Array], Array], x: Array) -> Array:
 
 def displacement(x: Array) -> Array:
     """0, with the derivative of `x` where that is finite."""
-    x = jnp.where(jnp.isfinite(x), x, 0)
+    x = jnp.where(jnp.isfinite(x), x, 0.0)
     return x - lax.stop_gradient(x)

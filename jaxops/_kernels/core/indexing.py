@@ -63,6 +63,17 @@ def padded(x: Array, fill: Any, amounts: Mapping[int, tuple[Size, Size]]) -> Arr
     return lax.pad(x, np.array(fill, x.dtype), [(lo, hi, 0) for lo, hi in pairs])
 
 
+def spaced(x: Array, fill: Any, amounts: Sequence[tuple[int, int, int]]) -> Array:
+    """`lax.pad`, whose padding between the elements a converter does not know."""
+    if portable_target.value is None:
+        return lax.pad(x, np.array(fill, x.dtype), amounts)
+    for axis, (*_, gap) in enumerate(amounts):
+        if gap and (length := x.shape[axis]) > 1:
+            x = pad_axis(split_axis(x, axis, length, 1), fill, 0, gap, axis + 1)
+            x = lax.slice_in_dim(lax.collapse(x, axis, axis + 2), 0, -gap, axis=axis)
+    return padded(x, fill, {axis: (lo, hi) for axis, (lo, hi, _) in enumerate(amounts)})
+
+
 def pad_axis(x: Array, fill: Any, lo: Size, hi: Size, axis: int) -> Array:
     return padded(x, fill, {axis: (lo, hi)})
 

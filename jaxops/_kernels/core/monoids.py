@@ -69,6 +69,8 @@ class Op(Monoid, enum.Enum):
 
     def masked(self, x: Array, mask: Array | None) -> Array:
         """`x` with the elements that take no part made harmless."""
+        if mask is not None and x.dtype == bool:  # ONNX Runtime cannot select among bools
+            return x | ~mask if self.identity(bool) else x & mask
         return x if mask is None else jnp.where(mask, x, self.identity(x.dtype))
 
     def beats(self, a: Array, b: Array) -> Array:

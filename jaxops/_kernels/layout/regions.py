@@ -50,11 +50,11 @@ def _align(
     is_sound = ~is_padding & jnp.isfinite(corners).all(1) & jnp.isfinite(image)
     # 0 for a finite box and NaN for any other, with no NaN constant for `debug_nans` to see.
     poison = lax.stop_gradient(jnp.where(is_padding, 0, (corners * 0).sum(1) + image * 0))
-    corners = jnp.clip(jnp.where(is_sound[:, None], corners, 0) * scale, -FAR, FAR) - aligned / 2
+    corners = jnp.clip(jnp.where(is_sound[:, None], corners, 0.0) * scale, -FAR, FAR) - aligned / 2
 
     def side(start: Array, stop: Array, bins: int) -> Side:
         length = stop - start
-        length = length if aligned else jnp.where(length < 1, 1, length)
+        length = length if aligned else jnp.where(length < 1, 1.0, length)
         # XLA multiplies by the reciprocal. Just past a whole number, a bin would gain a sample.
         step, whole = length / bins, jnp.round(lax.stop_gradient(length) / bins)
         is_past = (step > whole) & (length <= whole * bins)

@@ -49,14 +49,16 @@ class Borders(Method):
         if not self.is_narrow(border):
             return take(x, self.sources(border), border.axis)
 
-        def side(run: range, count: int) -> Array:
+        def side(run: range, count: int) -> list[Array]:
+            if not count:
+                return []
             copied = lax.slice_in_dim(x, run.start, run.stop, axis=border.axis)
             if self.plan.mode == "edge":
-                return jnp.repeat(copied, count, border.axis)
-            return copied if self.plan.mode == "wrap" else jnp.flip(copied, border.axis)
+                return [jnp.repeat(copied, count, border.axis)]
+            return [copied if self.plan.mode == "wrap" else jnp.flip(copied, border.axis)]
 
         before, after = map(side, self.runs(border), (border.lo, border.hi))
-        return lax.concatenate([before, x, after], border.axis)
+        return lax.concatenate([*before, x, *after], border.axis)
 
     def sources(self, border: Border) -> Array:
         """The input position that each output copies."""

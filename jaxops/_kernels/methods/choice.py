@@ -43,7 +43,11 @@ CLASSES: dict[type, tuple[type[Method], ...]] = {
     PatchPlan: (patches.Patches, patches.Patches, patches.GpuPatches, patches.Patches),
     RegionPlan: (regions.Regions, regions.CpuRegions, regions.GpuRegions, regions.TiledRegions),
 }
-ONNX_CLASSES: dict[type, type[Method]] = {WindowPlan: onnx.OnnxWindows, ReducePlan: onnx.OnnxAxes}
+ONNX_CLASSES: dict[type, type[Method]] = {
+    WindowPlan: onnx.OnnxWindows,
+    ReducePlan: onnx.OnnxAxes,
+    SegmentPlan: segments.XlaSegments,
+}
 
 for _kind in {*CLASSES, OverlapPlan, UnpoolPlan} - {SegmentPlan}:
     jax.tree_util.register_static(_kind)

@@ -51,10 +51,10 @@ class Sampler(NamedTuple):
 
         def weights(side: Side) -> Array:
             moved = points(side) - lax.stop_gradient(points(side))
-            fraction = jnp.where((found < 0) | (found >= self.length - 1), 0, found - below + moved)
+            fraction = jnp.where((found < 0) | (found >= self.length - 1), 0.0, found - below + moved)
             inside = (found >= -1) & (found <= self.length)
             return jnp.concatenate(
-                [jnp.where(inside, w / count, 0) for w in (1 - fraction, fraction)], 1
+                [jnp.where(inside, w / count, 0.0) for w in (1 - fraction, fraction)], 1
             )
 
         pixels = jnp.concatenate([below, jnp.minimum(below + 1, self.length - 1)], 1)
@@ -72,11 +72,11 @@ class Sampler(NamedTuple):
 
     def _progression(self, side: Side) -> tuple[Array, Array, Array]:
         """Each bin's least sample, the gap between samples, and their number."""
-        count = jnp.maximum(jnp.ceil(side.step), 0) if self.samples is None else self.samples
+        count = jnp.maximum(jnp.ceil(side.step), 0.0) if self.samples is None else self.samples
         count = lax.stop_gradient(jnp.asarray(count, side.step.dtype))
         is_reversed = side.step < 0
-        gap = jnp.where(is_reversed, -side.step, side.step) / jnp.maximum(count, 1)
-        return self._starts(side) + jnp.where(is_reversed, side.step, 0) + gap / 2, gap, count
+        gap = jnp.where(is_reversed, -side.step, side.step) / jnp.maximum(count, 1.0)
+        return self._starts(side) + jnp.where(is_reversed, side.step, 0.0) + gap / 2, gap, count
 
     def by_pixel(self, side: Side, pixels: Array) -> Array:
         """The weights of `pixels`, summed over any number of samples in closed form."""
@@ -86,21 +86,21 @@ class Sampler(NamedTuple):
             first, gap, count = self._progression(side)
 
             def samples_before(edge: Array | int, *, or_at: bool = False) -> Array:
-                gaps = (edge - first) / jnp.where(gap == 0, 1, gap)
+                gaps = (edge - first) / jnp.where(gap == 0, 1.0, gap)
                 spaced = jnp.floor(gaps) + 1 if or_at else jnp.ceil(gaps)
-                together = jnp.where(gaps >= 0 if or_at else gaps > 0, count, 0)
+                together = jnp.where(gaps >= 0 if or_at else gaps > 0, count, 0.0)
                 return lax.stop_gradient(jnp.where(gap == 0, together, jnp.clip(spaced, 0, count)))
 
             def past(edge: Array, lo: Array, hi: Array) -> Array:
                 """How far samples `lo` to `hi` are past `edge`, on average."""
                 distance = first - edge + (lo + hi - 1) / 2 * gap
-                return jnp.where(distance < 0, 0, jnp.where(distance > 1, 1, distance))
+                return jnp.where(distance < 0, 0.0, jnp.where(distance > 1, 1.0, distance))
 
             is_first, is_last = at == 0, at == self.length - 1
             lo, middle = samples_before(at - 1), samples_before(at)
             hi = jnp.where(is_last, samples_before(self.length, or_at=True), samples_before(at + 1))
-            rising = (middle - lo) * jnp.where(is_first, 1, past(at - 1, lo, middle))
-            falling = (hi - middle) * jnp.where(is_last, 1, 1 - past(at, middle, hi))
-            return jnp.where(at < self.length, (rising + falling) / jnp.maximum(count, 1), 0)
+            rising = (middle - lo) * jnp.where(is_first, 1.0, past(at - 1, lo, middle))
+            falling = (hi - middle) * jnp.where(is_last, 1.0, 1 - past(at, middle, hi))
+            return jnp.where(at < self.length, (rising + falling) / jnp.maximum(count, 1.0), 0.0)
 
         return self._sloped(weights, side)

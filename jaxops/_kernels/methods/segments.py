@@ -81,6 +81,11 @@ class Segments(Partition):
         parts = tuple(jnp.broadcast_arrays(*parts))
         return self.per_row(functools.partial(self._sorted_fold, monoid), parts)
 
+    def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
+        if jnp.issubdtype(x.dtype, jnp.inexact):  # a scatter would share the gradient of a tie
+            return super().extremes(op, x, mask)
+        return self._folded_extremes(op, x, mask)
+
     def _sorted_fold(self, monoid: Monoid, ids: Array, parts: Parts) -> Parts:
         """For what a scatter cannot do: sort by id, and scan each run of equal ids."""
         count, at = self.plan.count, positions(ids.shape[0])

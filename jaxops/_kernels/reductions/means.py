@@ -8,8 +8,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import mean_dtype, real_dtype, wide_dtype, widened
+from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.groups.groups import Groups
 from jaxops._kernels.groups.sums import Sum, tap_counts
+from jaxops._kernels.methods import choice
+from jaxops._kernels.methods.base import Method
+from jaxops._kernels.methods.onnx import OnnxWindows
 from jaxops._plan.plans import Plan
 from jaxops._plan.windows import WindowPlan
 
@@ -20,6 +24,8 @@ def mean(groups: Groups, x: Array, *, count_include_pad: bool = False) -> Array:
         return _weighted_mean(groups, x)
     if mask is None and _divides_exactly(plan, x.dtype):
         return groups.sum(x) / plan.taps
+    if mask is None and _is_onnx_node(method := choice.plain_method(plan), x):
+        return method.by_flax(Op.SUM, widened(x))
     real = wide_dtype(real_dtype(x.dtype))
     divisor = count = groups.count(real)
     if count_include_pad and isinstance(plan, WindowPlan):
@@ -33,6 +39,12 @@ def _divides_exactly(plan: Plan, dtype: np.dtype) -> bool:
     """Whether the sum may be rounded before it is divided, so that TPU need not store it wide."""
     is_plain = isinstance(plan, WindowPlan) and plan.stays_inside and plan.taps.bit_count() == 1
     return is_plain and dtype == jnp.bfloat16
+
+
+def _is_onnx_node(method: Method, x: Array) -> bool:
+    if not isinstance(method, OnnxWindows) or not method.is_node(Op.SUM, x):
+        return False
+    return method.plan.stays_inside and all(w.dilation == 1 for w in method.plan.windows)
 
 
 def _weighted_mean(groups: Groups, x: Array) -> Array:

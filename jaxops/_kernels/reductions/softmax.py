@@ -31,10 +31,10 @@ class Softmax(Routine):
             dtype, x = x.dtype, Op.MAX.masked(widened(x), mask)
             (peak,) = method.spread(Op.MAX, (method.reduce(Op.MAX, lax.stop_gradient, x),))
             is_infinite_peak = jnp.isinf(x) & (x == peak)
-            distance = jnp.where(is_infinite_peak, 0, x) - jnp.where(is_infinite_peak, 0, peak)
-            weight = jnp.where(x == -math.inf, 0, jnp.exp(distance))
+            distance = jnp.where(is_infinite_peak, 0.0, x) - jnp.where(is_infinite_peak, 0.0, peak)
+            weight = jnp.where(x == -math.inf, 0.0, jnp.exp(distance))
             (total,) = method.spread(Op.SUM, (method.reduce(Op.SUM, lambda w: w, weight),))
-            return Op.SUM.masked(weight / jnp.where(total == 0, 1, total), mask).astype(dtype)
+            return Op.SUM.masked(weight / jnp.where(total == 0, 1.0, total), mask).astype(dtype)
 
         return method.barrier.reading(of, x)  # a peak less itself must be 0, however large
 

@@ -65,7 +65,7 @@ class PartitionVariance(moments.WindowVariance):
             return (d := away(x, mask, anchor, offset)) / n * d  # which overflows only if it must
 
         groups, (x, mask, _) = Groups(method.plan, inputs.mask), inputs
-        count = jnp.maximum(groups.count(float_dtype(x.dtype)), 1)
+        count = jnp.maximum(groups.count(float_dtype(x.dtype)), 1.0)
         anchor = widened(_anchor(groups, x, count))
         offset = method.reduce(Op.SUM, away, x, mask, *method.spread(Op.SUM, (anchor,))) / count
         y = method.reduce(Op.SUM, square, x, mask, *method.spread(Op.PROD, (anchor, offset, count)))

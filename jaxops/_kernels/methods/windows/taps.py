@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import along, as_index, pad_axis, padded, positions, take
+from jaxops._kernels.core.indexing import along, as_index, pad_axis, padded, positions, spaced, take
 from jaxops._kernels.core.monoids import Parts, select
 from jaxops._kernels.methods.windows.schedule import Slide, Stage
 from jaxops._plan.sizes import known
@@ -84,7 +84,7 @@ def place(taps: Sequence[Tap], outputs: Parts, fills: Sequence[Any]) -> Parts:
             first = slide.start + offset + live.start * slide.stride if live else 0
             stop = first + (len(live) - 1) * slide.stride + 1 if live else 0
             amounts[slide.axis] = (first, slide.length - stop, slide.stride - 1)
-        return lax.pad(y, np.array(fill, y.dtype), amounts)
+        return spaced(y, fill, amounts)
 
     return tuple(map(placed, outputs, fills))
 

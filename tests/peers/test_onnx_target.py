@@ -1,0 +1,139 @@
+"""Under `portable(target="onnx")`, ops become ONNX's own nodes, and take a symbolic batch."""
+
+import catalogue
+import jax2onnx
+import kinds
+import numpy as np
+import onnxruntime
+import pytest
+from catalogue import sample
+from compare import assert_values
+from flax import nnx
+
+import jaxops
+import jaxops.nnx as layers
+from jaxops.compat import flax as drop_in
+
+pytestmark = pytest.mark.filterwarnings("ignore")  # jax2onnx imports much that is deprecated
+
+# The manual lists these.
+REFUSED = ("max_unpool", "segment_prod", "segment_reduce:median", "segment_reduce:quantile")
+LAYOUT = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity")
+
+
+def work_on_data(graph):
+    """The kinds of the nodes that compute on the input, and not on constants or shapes."""
+    data = {graph.input[0].name}
+    for node in graph.node:
+        if data & set(node.input) and node.op_type != "Shape":
+            data |= set(node.output)
+            if node.op_type not in LAYOUT:
+                yield node.op_type
+
+
+class Converted:
+    def __init__(self, function, shape=catalogue.SHAPE, batch="B"):
+        with jaxops.portable(target="onnx"):
+            model = jax2onnx.to_onnx(function, [(batch, *shape[1:])])
+        self.nodes = list(work_on_data(model.graph))
+        self.session = onnxruntime.InferenceSession(model.SerializeToString())
+
+    def __call__(self, x):
+        return self.session.run(None, {self.session.get_inputs()[0].name: x})[0]
+
+
+def check(name, shape, **options):
+    converted = Converted(lambda x: catalogue.function(name)(x, **options), shape)
+    for batch in (1, 3):
+        x = sample(shape=(batch, *shape[1:])) - 1  # of both signs, so that padding would show
+        assert_values(converted(x), catalogue.expect(name, x, **options))
+    return converted.nodes
+
+
+IMAGES, SERIES = (2, 12, 9, 3), (2, 30, 3)
+STEM = {"window": 3, "strides": 2, "padding": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "nodes"),
+    [
+        ("max_pool", IMAGES, {"window": 2}, "MaxPool"),
+        ("max_pool", IMAGES, STEM, "Pad MaxPool"),
+        ("max_pool", IMAGES, STEM | {"ceil_mode": True, "axes": (-2, -1)}, "MaxPool"),
+        ("max_pool", IMAGES, STEM | {"dilation": 2}, "Pad MaxPool"),
+        ("max_pool", IMAGES, {"window": 3, "axes": 1}, "MaxPool"),
+        ("max_pool", SERIES, {"window": 11, "strides": 1, "padding": "causal"}, "Pad MaxPool"),
+        ("max_pool", IMAGES, STEM | {"padding": "same"}, "MaxPool"),
+        ("max_pool", IMAGES, {"window": 2, "strides": 5, "padding": "same"}, "MaxPool"),
+        ("max_pool", IMAGES, {"window": 2, "strides": 4, "padding": "same"}, "Pad MaxPool"),
+        ("min_pool", IMAGES, {"window": 3}, "Neg MaxPool Neg"),
+        ("avg_pool", IMAGES, {"window": 3}, "AveragePool"),
+        ("avg_pool", IMAGES, STEM, "Pad AveragePool Mul Div"),
+        ("avg_pool", IMAGES, STEM | {"count_include_pad": True}, "Pad AveragePool Mul Div"),
+        ("avg_pool", IMAGES, STEM | {"dilation": 2}, "Pad Conv Div"),
+        ("avg_pool", (2, 4, 6, 6, 3), {"window": 2}, "AveragePool"),
+        ("sum_pool", SERIES, {"window": 5, "strides": 1}, "AveragePool Mul"),
+        ("adaptive_max_pool", IMAGES, {"output_size": 3}, "MaxPool"),
+        ("global_max_pool", IMAGES, {}, "ReduceMax"),
+        ("global_avg_pool", IMAGES, {}, "ReduceSum Div"),
+        ("reduce_prod", IMAGES, {"axis": 2}, "ReduceProd"),
+        ("pad", IMAGES, {"padding": 2}, "Pad"),
+        ("pad_to_multiple", IMAGES, {"multiple": 8, "value": 2}, "Pad"),
+    ],
+    ids=str,
+)
+def test_the_nodes_of_an_op(name, shape, options, nodes):
+    assert check(name, shape, **options) == nodes.split()
+
+
+NAMES = [name for name in catalogue.CHECKED if name not in REFUSED]
+SEGMENTS = [name for name in NAMES if catalogue.OPS[name].kind is kinds.Segments]
+
+
+@pytest.mark.parametrize("name", SEGMENTS)
+def test_segments_convert_with_a_fixed_batch(name):
+    case = catalogue.Case(name)
+    assert_values(Converted(case.op, batch=len(case.x))(case.x), case.expected)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in SEGMENTS])
+def test_an_op_takes_a_symbolic_batch(name):
+    converted = Converted(catalogue.op(name))
+    for batch in (1, 3):
+        case = catalogue.Case(name, sample(shape=(batch, *catalogue.SHAPE[1:])))
+        assert_values(converted(case.x), case.expected)
+
+
+class ResNet(nnx.Module):
+    def __init__(self, rngs):
+        self.stem = nnx.Sequential(
+            layers.Pad(3),
+            nnx.Conv(3, 8, (7, 7), 2, padding="VALID", rngs=rngs),
+            nnx.BatchNorm(8, use_running_average=True, rngs=rngs),
+            layers.MaxPool(3, strides=2, padding=1),
+        )
+        self.branch = nnx.Conv(8, 16, (3, 3), 2, padding=1, rngs=rngs)
+        self.shortcut = nnx.Sequential(
+            layers.AvgPool(2, ceil_mode=True), nnx.Conv(8, 16, (1, 1), rngs=rngs)
+        )
+        self.head = nnx.Sequential(layers.GlobalAvgPool(), nnx.Linear(16, 10, rngs=rngs))
+
+    def __call__(self, x):
+        x = self.stem(x)
+        return self.head(nnx.relu(self.branch(x) + self.shortcut(x)))
+
+
+def test_a_resnet_runs_at_two_batch_sizes():
+    model = ResNet(nnx.Rngs(0))
+    converted = Converted(model, (1, 36, 36, 3))
+    assert [node for node in converted.nodes if "Pool" in node] == ["MaxPool", "AveragePool"]
+    for batch in (1, 5):
+        x = sample(shape=(batch, 36, 36, 3)) - 1
+        np.testing.assert_allclose(converted(x), model(x), atol=1e-5)
+
+
+def test_the_flax_drop_in_is_one_node():
+    converted = Converted(lambda x: drop_in.max_pool(x, (3, 3), (2, 2), "SAME"))
+    assert converted.nodes == ["MaxPool"]
+    expected = catalogue.expect("max_pool", sample(), window=3, strides=2, padding="same")
+    assert_values(converted(sample()), expected)
