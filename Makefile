@@ -12,7 +12,7 @@ export XLA_PYTHON_CLIENT_PREALLOCATE = false
 export TPU_SKIP_MDS_QUERY = 1
 
 .PHONY: demo test test-sweeps test-coming-defaults test-peers test-models test-notebooks
-.PHONY: test-install test-gpu-compiler test-tpu-compiler
+.PHONY: test-examples test-install test-gpu-compiler test-tpu-compiler
 .PHONY: lint benchmark benchmark-accelerators notebooks docs
 
 demo: $(VENV)/has-examples
@@ -22,16 +22,20 @@ test: $(VENV)/has-test
 	$(PYTEST)
 
 test-sweeps: $(VENV)/has-test
-	$(PYTEST) tests/sweeps
+	$(PYTEST) $(or $(SWEEPS),tests/sweeps)
 
 # The sweep needs no Flax, so it takes the very newest JAX, even one that Flax cannot use yet.
 test-coming-defaults: export JAX_REMAT3 = 1
 test-coming-defaults: export JAX_CUSTOM_JVP3 = 1
+test-coming-defaults: export JAXOPS_TEST_CELLS = few
 test-coming-defaults: $(VENV)/has-test
 	$(PYTEST) tests/test_summary.py
 	python3.12 -m venv .venv-newest
 	.venv-newest/bin/pip install -q --upgrade jax pytest pytest-xdist hypothesis
 	.venv-newest/bin/pytest -q -n auto tests/sweeps/test_transformations.py
+
+test-examples: $(VENV)/has-test $(VENV)/has-examples
+	$(BIN)/pytest -q tests/examples
 
 test-peers: $(VENV)/has-test $(VENV)/has-porting
 	$(PYTEST) tests/peers
@@ -59,6 +63,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/pyright --pythonpath $(BIN)/python
 
 benchmark: $(VENV)/has-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)

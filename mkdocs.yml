@@ -2,15 +2,19 @@ site_name: jaxops
 theme: readthedocs
 nav:
   - index.md
+  - installing.md
+  - functions.md
   - semantics.md
-  - porting.md
   - layers.md
+  - porting.md
   - sharding.md
-  - Notebooks:
+  - export.md
+  - Tutorials:
       - notebooks/1_tour.ipynb
       - notebooks/2_training.ipynb
       - notebooks/3_sequences.ipynb
       - notebooks/4_porting.ipynb
+      - notebooks/5_ragged.ipynb
   - performance.md
   - architecture.md
   - reference.md
@@ -28,8 +32,8 @@ plugins:
             separate_signature: true
             show_bases: false
             show_source: false
-            show_root_toc_entry: false
-            filters: ["!^_", "^__call__$"]
+            show_root_heading: true
+            filters: ["^(__call__|output_shape|output_mask|[a-z_]*pool)$"]
 validation:
   omitted_files: warn
   anchors: warn

@@ -58,7 +58,7 @@ def segments() -> Iterator[Row]:
 
 def rolling() -> Iterator[Row]:
     x = _normal(32, 20_000)
-    for width in (11, 101, 1001):
+    for width in (11, 60, 101, 1001):
         ours = functools.partial(jaxops.std_pool, window=width, strides=1, axes=1)
         theirs = functools.partial(bottleneck.move_std, x, width)
         forms = {
@@ -96,7 +96,7 @@ def medians() -> Iterator[Row]:
 
 
 def regions() -> Iterator[Row]:
-    x, g = _normal(2, 50, 68, 256), _normal(256, 7, 7, 256)
+    x = _normal(2, 50, 68, 256)
     corners = np.sort(rng.uniform(0, [68, 50], (256, 2, 2)), 1).reshape(256, 4).astype(np.float32)
     images = rng.integers(0, 2, 256)
     rows = np.column_stack([images, corners]).astype(np.float32)
@@ -111,12 +111,8 @@ def regions() -> Iterator[Row]:
         forward = _plain(
             functools.partial(session.run, None, feed), lambda ys: np.moveaxis(ys[0], 1, -1)
         )
-        for mode, cotangent in (("forward", None), ("training", g)):
-            forms = {
-                "jaxops": [jax_entry(ours, [x, rows], cotangent)],
-                "ONNX Runtime, forward": [forward],
-            }
-            yield fastest_forms(f"roi_align 7x7, 256 boxes on {x.shape}, {label}, {mode}", forms)
+        forms = {"jaxops": [jax_entry(ours, [x, rows])], "ONNX Runtime": [forward]}
+        yield fastest_forms(f"roi_align 7x7, 256 boxes on {x.shape}, {label}", forms)
 
 
 def patches() -> Iterator[Row]:

@@ -50,7 +50,7 @@ class PointNet(nnx.Module):
 
     def __call__(self, points: ArrayLike, ids: ArrayLike, count: int) -> Array:
         features = self.per_point(points)
-        pooled = [pool(features, ids, count) for pool in (jaxops.segment_max, jaxops.segment_mean)]
+        pooled = [jaxops.segment_reduce(features, name, ids, count) for name in ("max", "mean")]
         return self.head(jnp.concatenate(pooled, -1))
 
 

@@ -137,8 +137,16 @@ COVER = sorted(
         for kind in (k.Windows, other)
     ]
 )
-# `JAXOPS_TEST_CELLS=cover` leaves out the other cells everywhere, for a second version of JAX.
-CHECKED = COVER if os.environ.get("JAXOPS_TEST_CELLS") == "cover" else NAMES
+CHECKED = NAMES
+# On a second version of JAX, `JAXOPS_TEST_CELLS=few` runs each reduction over one kind of group.
+if os.environ.get("JAXOPS_TEST_CELLS") == "few":
+    _KINDS = itertools.cycle(
+        [k.Segments, k.Windows, k.Windows, k.Bins, k.Reductions, k.GlobalPools]
+    )
+    CHECKED = COVER = sorted(
+        [name for name in NAMES if not OPS[name].formula]
+        + [CELLS[kind, r] for r, kind in zip(_TURNS, _KINDS, strict=False)]
+    )
 
 # What the random calls pass to each op that takes it.
 CHOICES = {

@@ -75,6 +75,38 @@ def check_values_and_gradient(function, x, expect, rng, methods=METHODS):
         assert_step(step, expected)
 
 
+def check_derivatives(function, *args, step=1e-6):
+    """Hold both modes, and all four of their compositions, to central differences in float64."""
+    rng = np.random.default_rng(0)
+    u, v = (tuple(np.array(rng.standard_normal(np.shape(a))) for a in args) for _ in "uv")
+
+    def forward(f, direction):
+        return lambda x: jax.jvp(f, [x], [direction])[1]
+
+    def reverse(f, direction):
+        return lambda x: sum(map(jnp.vdot, jax.grad(f)(x), direction))
+
+    def scalar(x):
+        y = function(*x)
+        return jnp.vdot(y, np.random.default_rng(1).standard_normal(y.shape))
+
+    @jax.jit
+    def orders(x):
+        firsts = [mode(scalar, u) for mode in (forward, reverse)]
+        seconds = [mode(first, v) for first in firsts for mode in (forward, reverse)]
+        return [jnp.stack([f(x) for f in order]) for order in ([scalar], firsts, seconds)]
+
+    with jax.enable_x64():
+        found = orders(args)
+        for order, direction in enumerate((u, v)):
+            after, before = (
+                orders(tuple(a + h * d for a, d in zip(args, direction, strict=True)))[order][0]
+                for h in (step, -step)
+            )
+            slope = (float(after) - float(before)) / (2 * step)
+            np.testing.assert_allclose(found[order + 1], slope, rtol=1e-6, atol=1e-6)
+
+
 def interpreted(function, *args, platform):
     """The one result of `function`, lowered for a platform and run by StableHLO's interpreter."""
     lowered = jax.jit(function).trace(*args).lower(lowering_platforms=(platform,))

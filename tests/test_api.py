@@ -5,6 +5,7 @@ import importlib.metadata
 import inspect
 import pathlib
 import pydoc
+import re
 import subprocess
 import sys
 
@@ -112,3 +113,16 @@ def test_the_type_stubs_are_the_configurations_and_no_more(module):
 
 def test_an_nnx_layer_has_the_signature_of_its_call():
     assert list(inspect.signature(jaxops.nnx.AvgPool(2)).parameters) == ["x", "mask", "weights"]
+
+
+def test_no_folder_is_crowded():
+    folders = [path.parent for path in PACKAGE.rglob("__init__.py")]
+    assert max(len(list(folder.glob("*.py*"))) for folder in folders) <= 16
+
+
+def test_the_index_of_the_manual_lists_every_name():
+    for page in ("functions.md", "reference.md"):
+        words = set(
+            re.findall(r"\w+", (pathlib.Path(__file__).parents[1] / "docs" / page).read_text())
+        )
+        assert {*jaxops.__all__, *jaxops.nnx.__all__} - words == set()

@@ -79,7 +79,7 @@ def parse_inputs(given: Sequence[Any], dtype: Any, keywords: dict[str, Any]) -> 
     def spell(arrays: Sequence[Array]) -> tuple[Any, dict[str, Any]]:
         return jax.tree.unflatten(tree, resized((*leaves,), dict(zip(places, arrays, strict=True))))
 
-    typed = jax.tree.leaves(first, _is_shape)[image]
+    typed: Any = jax.tree.leaves(first, _is_shape)[image]
     arrays = [spec(leaves[i]) for i in places]
     return Inputs(arrays, spell, getattr(typed, "shape", typed)[:1] in ((None,), [None]))
 

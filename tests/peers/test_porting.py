@@ -24,7 +24,8 @@ from benchmarks.peers import onnx_session
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the frameworks' own deprecations
 
-PAGE = (pathlib.Path(__file__).parents[2] / "docs/porting.md").read_text()
+DOCS = pathlib.Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "porting.md").read_text() + (DOCS / "export.md").read_text()
 TABLES = re.findall(r"\| ([^|\n]+) \| jaxops \|\n\|---\|---\|\n((?:\| `.*\n)+)", PAGE)
 ROWS = [(name, *row) for name, rows in TABLES for row in re.findall(r"`(.*)` \| `(.*)`", rows)]
 FIRST, LAST = sample(shape=(2, 3, 8, 8)), sample(shape=(2, 8, 8, 3))
@@ -51,11 +52,28 @@ def keras():
 
 def statistics():
     gappy = np.where(np.isin(np.arange(20), [2, 7, 8, 9, 10, 11]), np.nan, sample(shape=(20,)))
-    arrays = {"gappy": gappy, "seen": ~np.isnan(gappy), "image": FIRST[0, 0]}
+    arrays = {"gappy": gappy, "seen": np.isfinite(gappy), "image": FIRST[0, 0]}
     return arrays, {"Series": pd.Series, "DataArray": xr.DataArray, "ndimage": ndimage} | arrays
 
 
+GRAPHS = {"nodes": sample(shape=(7, 3)) - 1, "ids": np.array([0, 3, 0, 1, 3, 3, 0])}
+
+
+def geometric():
+    from torch_geometric import nn, utils
+
+    return GRAPHS, vars(nn) | vars(utils) | jax.tree.map(torch.tensor, GRAPHS)
+
+
+def graph_nets():
+    import jraph
+
+    return GRAPHS, {"jraph": jraph} | jax.tree.map(jnp.asarray, GRAPHS)
+
+
 FRAMEWORKS = {
+    "PyTorch Geometric": geometric,
+    "jraph": graph_nets,
     "PyTorch": pytorch,
     "Keras and TensorFlow": keras,
     "ONNX": lambda: ({"x": FIRST}, {"node": node}),
@@ -89,6 +107,27 @@ def test_where_pytorch_differs():
     assert jaxops.lp_pool(x, 2, ceil_mode=True, axes=-1)[0, 0, -1] == 5
     assert functional.pad(torch.tensor(x), (-3, 3), "reflect").tolist() == [[[4, 5, 4, 3, 2]]]
     assert jaxops.pad(x, (-3, 3), mode="reflect", axes=-1).tolist() == [[[4, 5, 4, 5, 4]]]
+
+
+def test_ties_and_nan_in_pytorch():
+    x = torch.tensor([[[1, np.nan, np.nan]]])
+    assert functional.max_pool1d(x, 3, return_indices=True)[1] == 2
+    assert x.max(2).indices == jaxops.reduce_max(x, 2, return_indices=True)[1].item() == 1
+    assert torch.func.grad(torch.amax)(torch.ones(2)).tolist() == [0.5, 0.5]
+    assert torch.tensor([1.0, 2.0]).median() == 1
+
+
+def test_pandas_skips_inf():
+    x = np.float32([1, np.inf, 3])
+    ours = jaxops.avg_pool(x, 3, strides=1, padding="causal", mask=np.isfinite(x))
+    assert pd.Series(x).rolling(3, min_periods=1).mean().tolist() == ours.tolist() == [1, 1, 2]
+
+
+def test_onnx_aligns_its_boxes_by_default():
+    box, grid = np.float32([[1, 2, 6, 7]]), {"output_height": 2, "output_width": 2}
+    feed = {"x": FIRST, "boxes": box, "images": np.int64([0])}
+    (theirs,) = onnx_session("RoiAlign", feed, **grid).run(None, feed)
+    assert_close(jaxops.roi_align(FIRST[:1], box[None], 2, aligned=True, axes=(-2, -1))[0], theirs)
 
 
 def test_a_window_of_padding_alone():

@@ -11,7 +11,9 @@ import jaxops
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
 # Large quantiles have loops with indices of their own.
-CALLS = [(name, {}) for name in COVER] + [("median_pool", {"window": (11, 5), "strides": 1})]
+CALLS = [(name, {}) for name in COVER] + [
+    ("median_pool", {"window": (11, 5), "strides": 1, "padding": p}) for p in ("same", "valid")
+]
 
 
 @pytest.mark.parametrize("where", ["everywhere", "around the op", "everywhere else"])

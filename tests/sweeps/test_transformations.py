@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from catalogue import CHECKED, COVER, Case, sample
-from compare import assert_close, training_step
-from jax.test_util import check_grads
+from compare import assert_close, check_derivatives, training_step
 
 import jaxops
 
@@ -21,24 +20,22 @@ SMALL = (1, 12, 6, 2)
 
 @pytest.mark.parametrize("name", CHECKED)
 def test_derivatives_match_finite_differences(name):
-    op = jax.jit(lambda x: jnp.sin(catalogue.op(name)(x)))
-    with jax.enable_x64():
-        x = sample(shape=SMALL, dtype="float64")
-        check_grads(op, [x], order=2, eps=1e-6, atol=1e-6, rtol=1e-6)
+    check_derivatives(lambda x: jnp.sin(catalogue.op(name)(x)), sample(0, SMALL, "float64"))
 
 
 @pytest.mark.parametrize(
     "name", [n for n in catalogue.taking("weights", CHECKED) if "std" not in n]
 )
 def test_derivatives_of_the_weights(name):
-    op = jax.jit(lambda x, weights: catalogue.op(name, weights=weights)(x))
-    with jax.enable_x64():
-        x, weights = (sample(seed, SMALL, "float64") for seed in (0, 1))
-        check_grads(op, (x, weights[..., 0]), order=2, eps=1e-6, atol=1e-6, rtol=1e-6)
+    x, weights = sample(0, SMALL, "float64"), sample(1, (1, 12, 6, 1), "float64")
+    check_derivatives(lambda x, weights: catalogue.op(name, weights=weights)(x), x, weights)
 
 
-@pytest.mark.parametrize("mode", ["usual", "portable"])
-@pytest.mark.parametrize("name", catalogue.taking("mask"))
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [(name, "usual") for name in catalogue.taking("mask", CHECKED)]
+    + [(name, "portable") for name in catalogue.taking("mask")],
+)
 def test_what_takes_no_part_reaches_no_derivative(name, mode):
     """Neither in forward mode nor at second order. It is masked, or in no group."""
     x, direction, mask = sample(0, SMALL), sample(1, SMALL), sample(2, (1, 12, 6, 1)) > 0.8
@@ -66,10 +63,8 @@ def test_what_takes_no_part_reaches_no_derivative(name, mode):
 
 @pytest.mark.parametrize("name", catalogue.taking("p"))
 def test_derivatives_of_the_exponent(name):
-    op = jax.jit(lambda x, p: catalogue.op(name, p=p)(x))
-    with jax.enable_x64():
-        x = sample(shape=(1, 4, 3, 2), dtype="float64")
-        check_grads(op, (x, np.float64(2.5)), order=2, eps=1e-6, atol=1e-6, rtol=1e-6)
+    x = sample(shape=(1, 4, 3, 2), dtype="float64")
+    check_derivatives(lambda x, p: catalogue.op(name, p=p)(x), x, np.float64(2.5))
 
 
 @pytest.mark.parametrize("name", COVER)

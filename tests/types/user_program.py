@@ -21,6 +21,11 @@ def functions(x: Array, ids: Array, indexed: bool) -> None:
     assert_type(jaxops.segment_max(x, ids, 4, return_indices=True), tuple[Array, Array])
     assert_type(jaxops.pad(x, [(1, 2)], mode="reflect"), Array)
     assert_type(jaxops.pool_shape((None, 8, 3), 2), tuple[int | None, ...])
+    assert_type(jaxops.pool(x, "quantile", 5, strides=1, q=0.9, min_count=2), Array)
+    assert_type(jaxops.global_pool(x, "max", return_indices=True), tuple[Array, Array])
+    assert_type(jaxops.segment_reduce(x, "std", ids, 4, weights=x, ddof=1), Array)
+    assert_type(jaxops.pool_lengths(ids, 3, strides=2), Array)
+    jaxops.reduce_sum(x, ddof=1)  # type: ignore[call-arg]
     jaxops.pad(x, 1, mode="replicate")  # type: ignore[arg-type]
     jaxops.avg_pool(x, 2, padding="full")  # type: ignore[arg-type]
     jaxops.avg_pool(x, 2, stride=2)  # type: ignore[call-arg]
@@ -33,4 +38,8 @@ def layers(x: Array) -> None:
     assert_type(jaxops.linen.ReduceMax(1, return_indices=True)(x), tuple[Array, Array])
     assert_type(jaxops.nnx.GeMPool().p, nnx.Param[Array])
     assert_type(jaxops.nnx.summary(jaxops.nnx.Pad(1), (None, 4, 3)).training_bytes, int)
+    assert_type(jaxops.nnx.Pool("gem", 2, learn_p=True)(x), Array)
+    assert_type(jaxops.linen.Reduce("var", 1, name="spread")(x, weights=x), Array)
+    assert_type(jaxops.nnx.GlobalPool("max", return_indices=True)(x), tuple[Array, Array])
+    jaxops.linen.MaxPool(2, stride=2)  # type: ignore[call-arg]
     jaxops.nnx.AvgPool(3, 2)  # type: ignore[call-arg]

@@ -51,7 +51,9 @@ class Sampler(NamedTuple):
 
         def weights(side: Side) -> Array:
             moved = points(side) - lax.stop_gradient(points(side))
-            fraction = jnp.where((found < 0) | (found >= self.length - 1), 0.0, found - below + moved)
+            fraction = jnp.where(
+                (found < 0) | (found >= self.length - 1), 0.0, found - below + moved
+            )
             inside = (found >= -1) & (found <= self.length)
             return jnp.concatenate(
                 [jnp.where(inside, w / count, 0.0) for w in (1 - fraction, fraction)], 1

@@ -131,7 +131,9 @@ class ScaledProduct(Nonlinear):
         if_regular, if_special = (method.spread(scaled.Total(), method.once(p)) for p in weighted)
         own, _, flags = _flagged(*inputs[:2])
         own_mantissa, own_exponent = scaled.split(own)
-        mantissa, exponent = map(functools.partial(jnp.where, flags > 0), if_special, if_regular)
+        mantissa, exponent = jax.tree.map(
+            lambda a, b: jnp.where(flags > 0, a, b), if_special, if_regular
+        )
         dx = scaled.join(mantissa / own_mantissa, exponent - own_exponent)
         return Op.SUM.masked(dx, inputs.mask)
 

@@ -75,9 +75,9 @@ class PartitionVariance(moments.WindowVariance):
         count = Groups(method.plan, inputs.mask).count(g.dtype)
         weight = Op.SUM.masked(g * (2 / jnp.maximum(count, 1)), count > 1)
         weight, anchor, offset = method.spread(Op.SUM, (method.once(weight), *state[1:]))
-        dx = weight * (difference(inputs.x, anchor) - offset)
-        (is_live,) = method.spread(Op.MAX, (count > 1,))
-        return Op.SUM.masked(dx, is_live if inputs.mask is None else is_live & inputs.mask)
+        is_live = Op.SUM.masked(method.spread(Op.MAX, (count > 1,))[0], inputs.mask)
+        away = Op.SUM.masked(difference(inputs.x, anchor) - offset, is_live)  # for the transpose
+        return Op.SUM.masked(weight * away, is_live)
 
     tangent = Nonlinear.tangent
 

@@ -142,6 +142,7 @@ class Bisection(Sweeping):
         lengths[last.axis] = last._replace(size=width).span
 
         def turn(step: Array, carry: Any) -> Any:
+            step = step.astype(np.int32)  # a loop may count in 64 bits, whatever its bounds are
             row, wanted = step // turns, step % turns * width
             first = jnp.minimum(wanted, last.size - width)  # the last turn of a row steps back
             taps = (*unravelled(row, [w.size for w in outer]), first)
@@ -212,6 +213,7 @@ class Bisection(Sweeping):
             return [entry for pair in pairs for entry in pair]
 
         def add_tap(number: Array, total: Array) -> Array:
+            number = number.astype(np.int32)
             taps = dict(zip(by_axis, unravelled(number, [w.size for w in windows]), strict=True))
             at = folded(
                 lambda w: divmod(taps[w.axis] * w.dilation, w.stride), [np.int32(0)] * len(shape)

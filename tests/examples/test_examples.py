@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).parents[2]
 
 
 def start(script, *arguments, devices=1):
@@ -36,14 +36,23 @@ def test_training_reaches_its_accuracy(script, least):
     assert float(accuracy) >= least
 
 
-def test_two_processes_reach_the_loss_of_one():
+def in_two_processes(*run):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}"
-    run = "data_parallel", "--steps=30"
     pair = [
         start(*run, coordinator, "--processes=2", f"--process-id={i}", devices=2) for i in (0, 1)
     ]
-    lines = [*map(last_line, pair), last_line(start(*run))]
+    return list(map(last_line, pair))
+
+
+def test_two_processes_pool_a_signal_of_which_each_holds_half():
+    line = "This process holds 2097152 of 4194304 samples, and its results agree with NumPy."
+    assert in_two_processes("long_signal") == [line] * 2
+
+
+def test_two_processes_reach_the_loss_of_one():
+    run = "data_parallel", "--steps=30"
+    lines = [*in_two_processes(*run), last_line(start(*run))]
     setups, losses = zip(*(line.split(", loss: ") for line in lines), strict=True)
     assert setups == ("processes: 2, devices: 4",) * 2 + ("processes: 1, devices: 1",)
     alone = float(losses[-1])
