@@ -1,6 +1,7 @@
 """The TPU and GPU compilers, run with no device. Import this before JAX starts a backend."""
 
 import functools
+import math
 import os
 import time
 from collections.abc import Callable
@@ -43,7 +44,8 @@ gpu_device_info {
 class Cost(NamedTuple):
     traffic: int  # bytes read and written
     temporary: int
-    seconds: float
+    seconds: float  # to compile
+    modelled: float  # the seconds that it would take, which only the GPU has a model for
 
 
 @functools.cache
@@ -68,7 +70,8 @@ def cost(target: str, function: Callable[..., Any], *arguments: Any) -> Cost:
     compiled = compile_for(target, function, *arguments)
     seconds = time.perf_counter() - start
     if target == "gpu":
-        traffic = Program(compiled.as_text()).traffic()
+        program = Program(compiled.as_text())
+        traffic, modelled = program.traffic(), program.seconds()
     else:
-        traffic = int(compiled.cost_analysis()["bytes accessed"])
-    return Cost(traffic, compiled.memory_analysis().temp_size_in_bytes, seconds)
+        traffic, modelled = int(compiled.cost_analysis()["bytes accessed"]), math.nan
+    return Cost(traffic, compiled.memory_analysis().temp_size_in_bytes, seconds, modelled)

@@ -159,6 +159,8 @@ def _turns(plan: WindowPlan) -> tuple[list[int], list[int]]:
     for w in reversed(plan.windows):
         covers = 1 if is_sparse else ceil_div(w.extent, w.stride)
         covers = min(covers, w.outputs) if known(w.outputs) else covers
+        if shards.value > 1:  # powers of two make blocks that line up with most shards
+            covers, room = (1 << n.bit_length() - 1 for n in (covers, room))
         turns.append(ceil_div(covers, room))
         per_turn.append(ceil_div(covers, turns[-1]))
         room //= per_turn[-1]
