@@ -82,7 +82,8 @@ def test_a_fast_path(path):
 
 
 @pytest.mark.parametrize(
-    ("length", "count"), [(199_999, 100_000), (2**31 - 1, 70_001), (90_001, 131_072)]
+    ("length", "count"),
+    [(199_999, 100_000), (2**31 - 1, 70_001), (90_001, 131_072), (250_000, 150_000)],
 )
 def test_bin_edges_by_long_multiplication(length, count):
     assert count * (length % count) > 2**31
