@@ -26,6 +26,9 @@ plugins:
         python:
           options:
             force_inspection: true
+            extensions: [mkdocs_types.py]
+            # The options of single reductions are documented, and arrive through `**options`.
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true
@@ -33,7 +36,7 @@ plugins:
             show_bases: false
             show_source: false
             show_root_heading: true
-            filters: ["^(__call__|output_shape|output_mask|[a-z_]*pool)$"]
+            filters: ["^(__call__|pooling2d|output_shape|output_mask)$", "^(get|to|from|compute)_", "^(conv|feed|recur)"]
 validation:
   omitted_files: warn
   anchors: warn

@@ -38,7 +38,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def unoptimised():
-    """LLVM's passes take a third of a test's time, and a test of tracing has no need of them."""
+    """LLVM's passes take a third of a test's time, and a test of logic has no need of them."""
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -11,6 +11,8 @@ from compare import assert_close
 
 from jaxops.compat.bigdl import AveragePooling1D, Max, Prod
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 CASES = json.loads((pathlib.Path(__file__).parent / "data" / "bigdl_recorded.json").read_text())
 
 

@@ -24,6 +24,8 @@ from jaxops.compat.dl4j import (
     pooling2d,
 )
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 CONFIG = Pooling2DConfig(kh=3, kw=2, sh=2, sw=1, type="pnorm", extra=2.5, ph=1, virtual_width=7)
 STORED = (
     '{"kH": 3, "kW": 2, "sH": 2, "sW": 1, "pH": 1, "pW": 0, "virtualHeight": 0, "virtualWidth": 7, '

@@ -12,6 +12,8 @@ from compare import assert_values
 
 import jaxops
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 IMAGE = (2, 6, 6, 3)
 
 

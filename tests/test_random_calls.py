@@ -61,6 +61,7 @@ def test_half_precision_gradients(name, seed):
 
 @pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("name", [name for name in COVER if OPS[name].formula in CURVED])
+@pytest.mark.usefixtures("unoptimised")
 def test_tangents(name, seed):
     """These have a forward mode of their own. Against any cotangent, it must equal the gradient."""
     rng = generate.generator("tangents", name, seed)
@@ -99,6 +100,7 @@ def call_that_leaves_elements_out(name, rng, masked):
         if OPS[name].formula in CURVED and OPS[name].kind in (kinds.Windows, kinds.Segments)
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_an_element_that_is_left_out_may_hold_anything(name, masked, more, seed):
     rng = generate.generator("left out", name, seed)
     is_read, options = call_that_leaves_elements_out(name, rng, masked)
@@ -123,6 +125,7 @@ def result_dtype(name, x):
 
 @pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("name", COVER)
+@pytest.mark.usefixtures("unoptimised")
 def test_dtypes_and_indices(name, seed):
     """Every dtype is traced. Each seed runs two of them."""
     rng = generate.generator("dtypes", name, seed)

@@ -114,6 +114,10 @@ def spelled_out(function: Function, is_open: bool = False, **more: Any) -> Funct
         if key in DEFAULTS
     ]
     names = [parameter.name for parameter in own + listed]
+    cast(Any, function).__signature__ = signature.replace(
+        parameters=sorted(listed + own, key=lambda p: p.kind) + [rest] * is_open,
+        return_annotation=Array | Indexed if more or is_open else signature.return_annotation,
+    )
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -122,10 +126,6 @@ def spelled_out(function: Function, is_open: bool = False, **more: Any) -> Funct
                 raise BadType(unknown_keyword(key, names))
         return function(*args, **kwargs)
 
-    cast(Any, checked).__signature__ = signature.replace(
-        parameters=sorted(listed + own, key=lambda p: p.kind) + [rest] * is_open,
-        return_annotation=Array | Indexed if more or is_open else signature.return_annotation,
-    )
     return public(cast(Function, checked))
 
 
@@ -151,7 +151,8 @@ class Names:
         arguments = "".join(
             self.entries.get(key, "") for key in inspect.signature(function).parameters
         )
-        function.__doc__ = f"{summary}Args:\n{arguments}\n{self.result}\nExamples:{examples}"
+        doc = f"{summary}Args:\n{arguments}\n{self.result}\nExamples:{examples}"
+        function.__doc__ = inspect.unwrap(function).__doc__ = doc  # the manual reads the second
         return function
 
     def extreme(self, function: Callable[P, Array]) -> Indexing[P]:
