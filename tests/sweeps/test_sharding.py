@@ -22,6 +22,7 @@ def mesh_of(kind):
 
 def case_of(name):
     masked = name in ("min_pool", "sum_pool", "reduce_mean", "std_pool", "segment_max")
+    masked |= name in ("reduce_var", "reduce_std")
     return Case(name, **({"mask": sample(2, (1, 12, 6, 1)) > 0.7} if masked else {}))
 
 

@@ -12,6 +12,7 @@ from jaxops._kernels.core.monoids import Op
 
 # On JAX 0.10.2 their max and min drop NaN, from 4096 elements up. They are right from 0.12.1 on.
 DROPS_NAN = (0, 8) <= jax.__version_info__ < (0, 12, 1)
+HAS_FAST_EXTREMES = jax.__version_info__ >= (0, 12, 1)
 
 
 def keeping_nan(reduce: Callable[[Op, Array], Array], op: Op, x: Array) -> Array:

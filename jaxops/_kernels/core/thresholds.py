@@ -22,6 +22,8 @@ PRODUCT_SLABS = 32
 LIBRARY_STRIDE, LIBRARY_READS = 32, 8
 # Up to this many taps along another axis, its sum is faster than two stages.
 LIBRARY_TAPS = 32
+# The library shares the rows before a reduced axis among threads, and vectorises the run behind it.
+LIBRARY_ROWS, LIBRARY_RUN = 8, 16
 # A gather is three times as fast at constant positions, which make a long axis a large program.
 MAX_LISTED_POSITIONS = 4096
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -41,6 +41,7 @@ class Groups:
     mask: Array | None = None
     weights: Array | None = None
     empty: Any = 0  # the result of a group that is too small
+    values_only: bool = False  # JAX will not differentiate what is computed
 
     @property
     def is_partition(self) -> bool:
@@ -83,6 +84,8 @@ class Groups:
 
         A derivative multiplies those elements by 0, which would not get rid of a NaN.
         """
+        if self.values_only:
+            return x
         if live is None:
             return Op.SUM.masked(x, taking_part(self.plan, self.mask))
         return Op.SUM.masked(x, self.lookup(live.astype(np.float32)) > 0)
@@ -101,7 +104,9 @@ class Groups:
         if mask is None and not (isinstance(plan, WindowPlan) and plan.stays_inside):
             mask = jnp.ones((1,) * x.ndim, bool)
         x, mask, weights = jax.tree.map(functools.partial(gathered, plan), (x, mask, self.weights))
-        rows = Groups(ReducePlan(x.shape, tap_axes(plan.axes)), mask, weights, self.empty)
+        rows = replace(
+            self, plan=ReducePlan(x.shape, tap_axes(plan.axes)), mask=mask, weights=weights
+        )
         return per_output(plan, function(rows, x))
 
     def steadily(self, function: Callable[..., Array], x: Array, *others: Any) -> Array:
@@ -119,17 +124,17 @@ class _Steady(Routine):
 
     function: Callable[..., Array]
 
-    def _apply(self, plan: Any, mask: Any, weights: Any, others: Any, x: Array) -> Array:
-        y = self.function(Groups(plan, mask, weights), x, *others)
-        return jnp.broadcast_to(y.astype(float_dtype(x.dtype)), plan.pooled_shape)
+    def _apply(self, groups: Groups, others: Any, x: Array) -> Array:
+        y = self.function(groups, x, *others)
+        return jnp.broadcast_to(y.astype(float_dtype(x.dtype)), groups.plan.pooled_shape)
 
     def body(self, method: Method, x: Array, mask: Any, weights: Any, *others: Any) -> Array:
-        apply = functools.partial(self._apply, method.plan, mask, weights, others)
-        return method.barrier.reading(apply, x)
+        groups = Groups(method.plan, mask, weights, values_only=True)
+        return method.barrier.reading(functools.partial(self._apply, groups, others), x)
 
     def plainly(self, plan: Any, *arrays: Any) -> Array:
         x, mask, weights, *others = arrays
-        return self._apply(plan, mask, weights, others, stored(x))
+        return self._apply(Groups(plan, mask, weights), others, stored(x))
 
     def results(self, plan: Any, x: Array, *_: Any) -> Spec:
         return Spec(plan.pooled_shape, float_dtype(x.dtype))

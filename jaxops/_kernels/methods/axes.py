@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions, take_along
-from jaxops._kernels.core.library import DROPS_NAN
+from jaxops._kernels.core.library import DROPS_NAN, HAS_FAST_EXTREMES
 from jaxops._kernels.core.monoids import (
     NOWHERE,
     FirstExtreme,
@@ -20,7 +20,13 @@ from jaxops._kernels.core.monoids import (
     blanked,
     ignores_repeats,
 )
-from jaxops._kernels.core.thresholds import PRODUCT_SLABS, SLABS, VECTOR_WIDTH
+from jaxops._kernels.core.thresholds import (
+    LIBRARY_ROWS,
+    LIBRARY_RUN,
+    PRODUCT_SLABS,
+    SLABS,
+    VECTOR_WIDTH,
+)
 from jaxops._kernels.methods.base import GpuMethod, Method, Term, Winners
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._plan.reductions import ReducePlan
@@ -129,8 +135,7 @@ class CpuAxes(Axes):
     """
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        # Half precision is native to the library, where a loop has to widen it.
-        if mask is None and (self._ends_innermost() or (x.dtype.itemsize < 4 and not DROPS_NAN)):
+        if mask is None and self._suits_library(x):
             return self.xla_reduce(op, lambda x: (x,), x)[0]
         return self._folded_extremes(op, x, mask)
 
@@ -139,9 +144,20 @@ class CpuAxes(Axes):
             return self.xla_reduce(monoid, term, *arrays)
         return self._in_slabs(monoid, term, *arrays)
 
-    def _ends_innermost(self) -> bool:
-        """Whether outputs reduce runs of memory, which the library reads faster than slabs."""
-        return all(size == 1 for size in self.plan.shape[max(self.plan.axes, default=-1) + 1 :])
+    def follow(self, winners: Winners, x: Array) -> Array:
+        if len(self.plan.axes) != 1 or 0 in x.shape:
+            return super().follow(winners, x)
+        return Op.SUM.masked(take_along(x, winners[0], self.plan.axes[0]), winners[0] >= 0)
+
+    def _suits_library(self, x: Array) -> bool:
+        """Whether it finds the extremes faster than slabs do."""
+        axes = self.plan.axes or (-1,)
+        rows, run = known_product(x.shape[: min(axes)]), known_product(x.shape[max(axes) + 1 :])
+        if all(size == 1 for size in x.shape[max(axes) + 1 :]):  # each output reads a run of memory
+            return True
+        # Half precision is native to the library, where a loop has to widen it.
+        is_narrow = x.dtype.itemsize < 4 and not DROPS_NAN
+        return is_narrow or (HAS_FAST_EXTREMES and rows >= LIBRARY_ROWS and run >= LIBRARY_RUN)
 
     def _in_slabs(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         axis = _slab_axis(arrays[0].shape, self.plan.axes, VECTOR_WIDTH)

@@ -7,6 +7,7 @@ nearby floats are exact, so a large mean costs nothing, and a constant group giv
 import dataclasses
 from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -19,6 +20,7 @@ from jaxops._kernels.core.thresholds import BUCKET_LENGTH
 from jaxops._kernels.groups.groups import Groups
 from jaxops._kernels.methods.base import Method
 from jaxops._kernels.methods.segments import has_buckets
+from jaxops._kernels.methods.windows.tiles import CpuTiles
 from jaxops._kernels.reductions import moments
 from jaxops._kernels.reductions.means import shares_of
 from jaxops._kernels.routines.barriers import stored
@@ -50,7 +52,7 @@ def _biased(groups: Groups, x: Array, enough: Array, ddof: int) -> Array:
         return groups.steadily(_weighted, x, enough)
     x = groups.cleared(x, enough) if ddof > 1 or is_portable() else x
     if isinstance(groups.plan, WindowPlan):
-        return moments.WindowVariance()(groups.plan, Inputs(x, groups.mask))
+        return TiledVariance()(groups.plan, Inputs(x, groups.mask))
     return groups.as_partition(lambda g, x: PartitionVariance()(g.plan, Inputs(x, g.mask)), x)
 
 
@@ -80,6 +82,17 @@ class PartitionVariance(moments.WindowVariance):
         return Op.SUM.masked(weight * away, is_live)
 
     tangent = Nonlinear.tangent
+
+
+class TiledVariance(moments.WindowVariance):
+    """On CPU, two passes over large tiles compile in a fraction of the time that merges take."""
+
+    def forward(self, method: Method, inputs: Inputs) -> tuple[Array, Parts]:
+        if not isinstance(method, CpuTiles):
+            return super().forward(method, inputs)
+        _, state = PartitionVariance().forward(method.as_axes, jax.tree.map(method.split, inputs))
+        state = method.per_output(state)
+        return state[0], state
 
 
 def _weighted(groups: Groups, x: Array, enough: Array) -> Array:

@@ -25,11 +25,11 @@ class Tiles(Windows):
     reduction: type[Axes] = XlaAxes
 
     @functools.cached_property
-    def _axes(self) -> Axes:
+    def as_axes(self) -> Axes:
         shape = PatchPlan(self.plan, ()).pooled_shape
         return self.reduction(ReducePlan(shape, tap_axes(self.plan.axes)), self.barrier)
 
-    def _split(self, x: Array) -> Array:
+    def split(self, x: Array) -> Array:
         """An array of elements, with each pooled axis as an axis of tiles and an axis of taps."""
         full = [w for w in self.plan.windows if x.shape[w.axis] > 1 or w.length == 1]
         lengths = dict.fromkeys(self.plan.axes, (1, 1)) | {
@@ -39,34 +39,34 @@ class Tiles(Windows):
 
     def _joined(self, x: Array, fill: Any) -> Array:
         """The way back, with `fill` for the elements that are past the last tile."""
-        x = full_along(x, self._axes.plan.shape, self._axes.plan.axes)
+        x = full_along(x, self.as_axes.plan.shape, self.as_axes.plan.axes)
         for w in self.plan.windows:
             x = lax.collapse(full_along(x, (w.outputs,) * x.ndim, [w.axis]), w.axis, w.axis + 2)
             x = pad_axis(x, fill, 0, w.length - w.span, w.axis) if w.length > w.span else x
         return x
 
     def _per_tile(self, parts: Parts) -> Parts:
-        return tuple(lax.expand_dims(y, self._axes.plan.axes) for y in parts)
+        return tuple(lax.expand_dims(y, self.as_axes.plan.axes) for y in parts)
 
-    def _per_output(self, parts: Parts) -> Parts:
-        return tuple(y.squeeze(self._axes.plan.axes) for y in parts)
+    def per_output(self, parts: Parts) -> Parts:
+        return tuple(y.squeeze(self.as_axes.plan.axes) for y in parts)
 
     def has_gaps(self, mask: Array | None) -> bool:
         return True
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        return self._per_output(self._axes.fold(monoid, term, *jax.tree.map(self._split, arrays)))
+        return self.per_output(self.as_axes.fold(monoid, term, *jax.tree.map(self.split, arrays)))
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return tuple(map(self._joined, self._per_tile(parts), monoid.blank(parts)))
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        y = self._axes.extremes(op, *jax.tree.map(self._split, (x, mask)))
-        return y.squeeze(self._axes.plan.axes)
+        y = self.as_axes.extremes(op, *jax.tree.map(self.split, (x, mask)))
+        return y.squeeze(self.as_axes.plan.axes)
 
     def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
-        y, winners = self._axes.contest(op, *jax.tree.map(self._split, (x, mask)))
-        y, tap = self._per_output((y, *winners))
+        y, winners = self.as_axes.contest(op, *jax.tree.map(self.split, (x, mask)))
+        y, tap = self.per_output((y, *winners))
         _, *unused = self.record()
         return y, (tap, *(lax.full_like(x, 0, spec.dtype, spec.shape) for spec in unused))
 
@@ -78,12 +78,12 @@ class Tiles(Windows):
         return jnp.where(winners[0] < 0, np.int32(-1), flat)
 
     def follow(self, winners: Winners, x: Array) -> Array:
-        y = self._axes.follow(self._per_tile(winners[:1]), self._split(x))
-        return y.squeeze(self._axes.plan.axes)
+        y = self.as_axes.follow(self._per_tile(winners[:1]), self.split(x))
+        return y.squeeze(self.as_axes.plan.axes)
 
     def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         tap, g = self._per_tile((winners[0], g))
-        return self._joined(self._axes.route(op, (tap,), g, None), 0)
+        return self._joined(self.as_axes.route(op, (tap,), g, None), 0)
 
 
 class GpuTiles(Tiles, GpuWindows):
