@@ -101,9 +101,11 @@ def _weighted(groups: Groups, x: Array, enough: Array) -> Array:
         scale = lax.stop_gradient(groups.sum(weights))
         shares = shares_of(groups, weights, scale)
         total = jnp.where(scale == 0, 1, groups.sum(shares))
-        away = difference(x, groups.lookup(_anchor(groups, x, total, shares)))
-        away -= groups.lookup(groups.sum(shares * away) / total)
-        return groups.sum(away * shares * away) / total
+        anchor = _anchor(groups, x, total, shares)
+        offset = groups.sum(shares * difference(x, groups.lookup(anchor))) / total
+        # The barriers make it take the differences again, which is cheaper than storing them.
+        away = difference(x, groups.lookup(stored(anchor))) - groups.lookup(stored(offset))
+        return groups.sum(away * stored(shares) * away) / total
 
     if isinstance(groups.plan, WindowPlan) and groups.plan.overlaps:
         return moments.weighted_variance(groups, groups.cleared(x, enough))
