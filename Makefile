@@ -19,10 +19,10 @@ demo: $(VENV)/has-examples
 	$(BIN)/python examples/train_digits.py
 
 test: $(VENV)/has-test
-	$(PYTEST)
+	$(PYTEST) $(TESTS)
 
 test-sweeps: $(VENV)/has-test
-	$(PYTEST) $(or $(SWEEPS),tests/sweeps)
+	$(PYTEST) tests/sweeps
 
 # The sweep needs no Flax, so it takes the very newest JAX, even one that Flax cannot use yet.
 test-coming-defaults: export JAX_REMAT3 = 1

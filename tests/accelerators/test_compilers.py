@@ -15,7 +15,8 @@ from benchmarks.pairs import PAIRS
 from benchmarks.workloads import WORKLOADS
 from jaxops.compat import flax as drop_in
 
-TOO_SLOW_TO_COMPILE = [("tpu", "spp"), ("tpu", "peaks")]
+# On GPU, a twin of uneven bins holds `pyramid` to its cost.
+TOO_SLOW_TO_COMPILE = [("tpu", "spp"), ("tpu", "peaks"), ("gpu", "pyramid")]
 
 
 @pytest.mark.parametrize("name", COVER)
