@@ -104,6 +104,18 @@ def test_an_op_takes_a_symbolic_batch(name):
         assert_values(converted(case.x), case.expected)
 
 
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool", "reduce_std"])
+def test_a_mask_that_comes_from_the_input(name):
+    case = catalogue.Case(name, mask=sample() > 0.8, empty=0)
+    converted = Converted(lambda x: catalogue.op(name, mask=x > 0.8, empty=0)(x))
+    assert_values(converted(case.x), case.expected)
+
+
+def test_a_pooled_mask():
+    converted = Converted(lambda x: jaxops.pool_mask(x > 0, x.shape, 2), (1, 4, 1))
+    assert converted(np.float32([0, 1, 0, 0]).reshape(1, 4, 1)).ravel().tolist() == [True, False]
+
+
 class ResNet(nnx.Module):
     def __init__(self, rngs):
         self.stem = nnx.Sequential(

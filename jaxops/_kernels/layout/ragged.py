@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.groups.groups import Groups
 from jaxops._kernels.routines.dispatch import kernel
 from jaxops._plan.sizes import MAX_SIZE
@@ -16,7 +17,9 @@ from jaxops._plan.windows import WindowPlan
 @kernel
 def pool_mask(plan: WindowPlan, mask: Array, *, min_count: int) -> Array:
     mask = jnp.broadcast_to(mask, plan.shape)
-    return Groups(plan).max(mask) if min_count == 1 else Groups(plan, mask).count() >= min_count
+    if min_count == 1 and not is_portable():  # ONNX cannot compare bools
+        return Groups(plan).max(mask)
+    return Groups(plan, mask).count() >= min_count
 
 
 @functools.partial(jax.jit, static_argnames=("shift", "stride"))
