@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from catalogue import COVER, Case, sample
-from compare import assert_close, training_step
+from compare import assert_close, assert_values, training_step
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxops
@@ -97,6 +97,17 @@ def test_a_pooled_axis(name):
     with jax.set_mesh(mesh):
         results = jax.jit(step)(x)
     case.check(results)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(("window", "strides"), [(3, 1), (4, 2), (100, 16)])
+def test_pools_of_one_sharded_input_keep_their_own_padding(window, strides, kind):
+    names, x = ("max_pool", "avg_pool", "min_pool", "std_pool", "prod_pool"), sample(shape=(1024,))
+    options = {"window": window, "strides": strides, "padding": "causal"}
+    pools = jax.jit(lambda x: [catalogue.function(name)(x, **options) for name in names])
+    results = pools(jax.device_put(x, NamedSharding(mesh_of(kind), PartitionSpec(("a", "b")))))
+    for name, y in zip(names, results, strict=True):
+        assert_values(y, catalogue.expect(name, x, **options))
 
 
 @pytest.mark.parametrize("name", COVER)

@@ -15,6 +15,9 @@ from jaxops._kernels.core.library import DROPS_NAN
 
 # Older CPU compilers drop an `optimization_barrier` just before they fuse.
 CPU_NEEDS_FENCE = jax.__version_info__ < (0, 12, 1)
+# Where two ops pad one sharded array alike, older partitioners give both the first op's fill. A
+# barrier makes it two arrays.
+CONFUSES_FILLS = jax.__version_info__ < (0, 12, 1)
 
 
 class NoBarrier:

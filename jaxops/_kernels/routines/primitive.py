@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxops._kernels.core.barriers import CONFUSES_FILLS
 from jaxops._kernels.core.settings import Settings, is_portable
 from jaxops._kernels.methods import choice
 
@@ -144,6 +145,9 @@ def lowered(platform: str | None, *leaves: Array, call: Call) -> list[Array]:
         method = choice.method_for(plan, jax.tree.leaves(arrays)[0].dtype, platform)
         return jax.tree.leaves(method.run(call.routine.body, *arrays))
 
+    may_be_split = call.settings.crosses_shards or (platform == "cpu" and call.settings.shards > 1)
+    if CONFUSES_FILLS and may_be_split:
+        leaves = tuple(map(lax.optimization_barrier, leaves))
     return call.run(one_example, list(leaves))
 
 
