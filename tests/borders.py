@@ -60,7 +60,7 @@ OVERLAPPING = {
     "weighted std": (SERIES, weighted_std, windows(SERIES, "max", 20, 1, "causal")[2]),
 }
 # These send more than three times what Flax's max pool does.
-LIMITS = {"median over windows": 6, "weighted std": 4}
+LIMITS = {"median over windows": 4, "weighted std": 4}
 TILES = {
     **{f"{r} of even bins": even_bins(r) for r in REDUCTIONS},
     **{f"{r} 2x2": windows(IMAGES, r, 2, 2, "VALID")[1] for r in ("max", "mean", "var", "median")},
