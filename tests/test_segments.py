@@ -29,6 +29,20 @@ def test_softmax_does_not_overflow_and_leaves_out_what_takes_no_part():
         assert gradient.tolist() == [-0.25, 0.25, 0, 0, 0, 0, 0, 0]
 
 
+@pytest.mark.parametrize("length", [1, 41, 137])
+def test_a_product_has_each_factor_once_however_its_segment_falls(length):
+    rng = np.random.default_rng(length)
+    # The first row is one segment. The others have segments of every size, and elements in none.
+    ids = np.stack([np.ones(length, int), *rng.geometric([[0.5], [0.1]], (2, length)) - 2])
+    x = rng.choice(np.array([3, 5, 7], np.int32), ids.shape)  # which stay odd as they wrap
+    expected = [
+        [row[own == i].prod(dtype=np.int32) for i in range(20)]
+        for row, own in zip(x, ids, strict=True)
+    ]
+    for y in under_each_method(lambda x: jaxops.segment_prod(x, ids, 20), x):
+        assert y.tolist() == expected
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32", "int64"])
 def test_ids_of_any_integer_dtype(dtype):
     ids = np.array([0, 100, 100, np.iinfo(dtype).max - 127], dtype)

@@ -65,7 +65,7 @@ OVER_THEIR_LIMIT = {
     "mean_uneven_bins": (1.5, 1.6),
     "median_window9s1": (1.25, 1.5),
     "overlap_add": (1.25, 1.4),
-    "prod_segments": (300, 200),
+    "prod_segments": (14, 9),
     "prod_tiles2": (2.25, 3),
     "roi_align": (1.5, 1.25),
 }

@@ -61,8 +61,9 @@ MAX_SAMPLES, BOX_TILE = 2, 3
 # A scatter adds one by one, so its error grows with the length of a segment. With few segments
 # there is room to give each a bucket for every run of this many elements.
 MAX_BUCKETED_SEGMENTS, BUCKET_LENGTH = 64, 1024
-# A sorted scan takes this many elements in turn, for all blocks at once.
-SCAN_BLOCK = 32
+# Sorted elements are merged in blocks. Every segment reads a whole one, so longer blocks are dear
+# for short segments, and shorter ones leave more to merge across them.
+RUN_BLOCK = 8
 
 # Medians and quantiles of windows.
 

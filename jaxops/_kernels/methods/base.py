@@ -30,6 +30,10 @@ class Method:
         """Arrays that will be read many times: stored, unless the compiler weighs that itself."""
         return jax.tree.map(self.barrier, x)
 
+    def each_part(self, function: Callable[[Parts], Parts], parts: Parts) -> Parts:
+        """`function(parts)`, where its results share much of their work."""
+        return function(parts)
+
     def has_gaps(self, mask: Array | None) -> bool:
         """Whether `fold` may merge a group that has no element."""
         return True
@@ -99,3 +103,11 @@ class CpuMethod(Method):
         first = jax.tree.leaves(results)[0]
         stored = self.barrier(first)  # for each of its uses, or the fence would copy it
         return jax.tree.map(lambda result: stored if result is first else result, results)
+
+    def each_part(self: Any, function: Callable[[Parts], Parts], parts: Parts) -> Parts:
+        """Each result takes a loop. Barriers part their work, which XLA would store to share."""
+        found = []
+        for number in range(len(parts)):
+            parts = jax.lax.optimization_barrier(parts) if number else parts
+            found.append(function(parts)[number])
+        return tuple(found)

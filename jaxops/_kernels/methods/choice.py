@@ -35,7 +35,7 @@ CLASSES: dict[type, tuple[type[Method], ...]] = {
     BinPlan: (bins.Bins, bins.CpuBins, bins.GpuBins, bins.TpuBins),
     SegmentPlan: (
         segments.Segments,
-        segments.XlaSegments,
+        segments.CpuSegments,
         segments.XlaSegments,
         segments.XlaSegments,
     ),

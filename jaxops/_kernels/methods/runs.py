@@ -1,9 +1,11 @@
-"""Merging runs of equal ids, for the monoids that a scatter cannot apply."""
+"""Segments as runs of equal ids, for the monoids that a scatter cannot apply.
+
+The elements, in the order of their ids, are cut into blocks. A run is then its part of its last
+block, merged with what it had come to at the end of the block before. The order is fixed.
+"""
 
 import functools
-from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,53 +13,52 @@ from jax import Array, lax
 from jaxops._kernels.core.indexing import as_index, positions, take, with_rank
 from jaxops._kernels.core.monoids import Monoid, Parts, blanked
 from jaxops._kernels.core.settings import is_portable
-from jaxops._kernels.core.thresholds import SCAN_BLOCK
-from jaxops._plan.sizes import ceil_div, known
+from jaxops._kernels.core.thresholds import RUN_BLOCK
+from jaxops._kernels.methods.base import Method
+from jaxops._plan.sizes import MAX_SIZE, ceil_div, known
 
 
-class Run(NamedTuple):
-    """For each of many positions, its id and the merge of some elements up to it with that id."""
+def merged_runs(method: Method, monoid: Monoid, ids: Array, parts: Parts) -> Parts:
+    """For each segment, the merge of its elements. A *place* is a position in the sorted order."""
+    (length,), count, width = ids.shape, method.plan.count, RUN_BLOCK
+    places, blocks = positions(length), ceil_div(length, width)
+    ids, order = lax.sort_key_val(jnp.where(ids < 0, as_index(count), ids), places)
+    run_ends = lax.full_like(ids, -1, np.int32, (count,)).at[ids].max(places, mode="drop")
+    block_ends = jnp.minimum(positions(blocks) * width + (width - 1), as_index(length - 1))
 
-    ids: Array
-    parts: Parts
+    def merged(parts: Parts, rows: Array, at: Array, ends: Array, *others: Parts) -> Parts:
+        """For each of `ends`, merge the `rows` of `parts` whose places `at` are in its run."""
+        in_run = (at >= 0) & (at <= ends[None]) & (_read(ids, at) == _read(ids, ends[None]))
+        rows = method.barrier(jnp.where(in_run, rows, np.int32(-1)))
 
-    def at(self, indices: Array) -> "Run":
-        return jax.tree.map(lambda a: take(a, indices, 0), self)
+        def tap(parts: Parts, row: Array) -> Parts:
+            found = tuple(take(part, row, 0) for part in parts)
+            return blanked(monoid, found, with_rank(row >= 0, parts[0].ndim))
 
-    def parted(self, where: Any = True) -> "Run":
-        """With the id of no segment, so that nothing extends it."""
-        return self._replace(ids=jnp.where(where, np.int32(-1), self.ids))
+        def merge(parts: Parts) -> Parts:
+            return monoid.merge([*(tap(parts, row) for row in rows), *others])
 
+        return method.each_part(merge, parts)
 
-def runs_up_to(monoid: Monoid, elements: Run, last: Array) -> Parts:
-    """The merge of each run of equal ids that ends at a position in `last`."""
-    if is_portable() and known(elements.ids.shape[0]):  # it has no loop, but compiles slowly
-        return lax.associative_scan(functools.partial(_extended, monoid), elements).at(last).parts
-    # One loop scans within blocks, and another across them.
-    starts = positions(ceil_div(elements.ids.shape[0], SCAN_BLOCK)) * SCAN_BLOCK
+    def extended(own: Parts, ends: Array, runs: Parts, steps: Array) -> Parts:
+        """`own`, merged with the `runs` at the ends of the blocks that are `steps` earlier."""
+        block = (ends // width)[None] - steps[:, None]
+        return merged(runs, block, block * width + (width - 1), ends, own)
 
-    def step(run: Run, offset: Array) -> tuple[Run, Run]:
-        run = _extended(monoid, run, elements.at(starts + offset))
-        return run, run
+    def quadruple_reach(runs: Parts, turn: Array) -> Parts:
+        return extended(runs, block_ends, runs, (positions(3) + 1) << 2 * turn)
 
-    blocks, within = lax.scan(step, elements.at(starts).parted(), positions(SCAN_BLOCK))
-    block, within = last // SCAN_BLOCK, jax.tree.map(lambda a: lax.collapse(a, 0, 2), within)
-    before = _by_doubling(monoid, blocks).at(block - 1).parted(block == 0)
-    own = within.at(last % SCAN_BLOCK * as_index(starts.shape[0]) + block)
-    return _extended(monoid, before, own).parts
-
-
-def _extended(monoid: Monoid, before: Run, run: Run) -> Run:
-    same = with_rank(before.ids == run.ids, run.parts[0].ndim)
-    return Run(run.ids, monoid.merge([blanked(monoid, before.parts, same), run.parts]))
+    ends = jnp.concatenate([block_ends, run_ends])
+    at = (ends - ends % width)[None] + positions(width)[:, None]
+    within = map(method.barrier, merged(parts, _read(order, at), at, ends))
+    runs, tails = zip(*(lax.split(part, (blocks, count)) for part in within), strict=True)
+    turns = positions(ceil_div((blocks if known(blocks) else MAX_SIZE // width).bit_length(), 2))
+    if is_portable():  # which has no loops
+        runs = functools.reduce(quadruple_reach, turns, runs)
+    else:
+        runs, _ = lax.scan(lambda *step: (quadruple_reach(*step), None), runs, turns)
+    return extended(tails, run_ends, runs, positions(1) + 1)
 
 
-def _by_doubling(monoid: Monoid, runs: Run) -> Run:
-    length = runs.ids.shape[0]
-
-    def double(power: Array, runs: Run) -> Run:
-        at = positions(length) - (1 << power)
-        return _extended(monoid, runs.at(at).parted(at < 0), runs)
-
-    turns = np.int32(length.bit_length()) if known(length) else 32 - lax.clz(as_index(length))
-    return lax.fori_loop(np.int32(0), turns, double, runs)
+def _read(vector: Array, at: Array) -> Array:
+    return take(vector, at.ravel(), 0).reshape(at.shape)

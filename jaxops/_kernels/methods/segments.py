@@ -22,8 +22,8 @@ from jaxops._kernels.core.indexing import (
 from jaxops._kernels.core.monoids import NOWHERE, Monoid, Op, Parts, blanked
 from jaxops._kernels.core.thresholds import BUCKET_LENGTH, MAX_BUCKETED_SEGMENTS
 from jaxops._kernels.methods.axes import Partition
-from jaxops._kernels.methods.base import Term, Winners
-from jaxops._kernels.methods.runs import Run, runs_up_to
+from jaxops._kernels.methods.base import CpuMethod, Term, Winners
+from jaxops._kernels.methods.runs import merged_runs
 from jaxops._plan.segments import SegmentPlan
 from jaxops._plan.sizes import Size, ceil_div, known
 
@@ -78,22 +78,13 @@ class Segments(Partition):
         if 0 in (self.plan.shape[self.plan.axis], self.plan.count):
             blanks = zip(parts, monoid.blank(parts), strict=True)
             return tuple(lax.full_like(p, b, shape=self.plan.pooled_shape) for p, b in blanks)
-        parts = tuple(jnp.broadcast_arrays(*parts))
-        return self.per_row(functools.partial(self._sorted_fold, monoid), parts)
+        merge = functools.partial(merged_runs, self, monoid)
+        return self.per_row(merge, tuple(jnp.broadcast_arrays(*parts)))
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         if jnp.issubdtype(x.dtype, jnp.inexact):  # a scatter would share the gradient of a tie
             return super().extremes(op, x, mask)
         return self._folded_extremes(op, x, mask)
-
-    def _sorted_fold(self, monoid: Monoid, ids: Array, parts: Parts) -> Parts:
-        """For what a scatter cannot do: sort by id, and scan each run of equal ids."""
-        count, at = self.plan.count, positions(ids.shape[0])
-        ids, order = lax.sort_key_val(ids, at)
-        ends = lax.full_like(ids, -1, np.int32, (count,)).at[jnp.where(ids < 0, count, ids)]
-        last = ends.max(at, mode="drop")
-        found = runs_up_to(monoid, Run(ids, tuple(take(p, order, 0) for p in parts)), last)
-        return blanked(monoid, found, with_rank(last >= 0, parts[0].ndim))
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         if self.plan.count == 0:
@@ -134,6 +125,10 @@ class XlaSegments(Segments):
         ties = ties if mask is None else ties & mask
         first = self.scatter(Op.MIN, jnp.where(ties, self.positions(), NOWHERE))
         return y, (self.barrier(jnp.where(first == NOWHERE, np.int32(-1), first)),)
+
+
+class CpuSegments(XlaSegments):
+    each_part = CpuMethod.each_part
 
 
 def _scatter(op: Op, x: Array, ids: Array, count: Size) -> Array:

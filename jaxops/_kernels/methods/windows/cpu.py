@@ -66,7 +66,7 @@ class CpuWindows(CpuMethod, Windows):
 
     def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
         if not isinstance(monoid, Op):
-            return _part_by_part(functools.partial(super().fold_stage, monoid, stage), parts)
+            return self.each_part(functools.partial(super().fold_stage, monoid, stage), parts)
         for slide in stage:  # XLA fuses the axes into one loop, with fewer branches this way
             taps = [Tap(slide, tap, self.shifts(stage, slide)) for tap in slide.taps]
             parts = monoid.merge([read([tap], parts, monoid.blank(parts)) for tap in taps])
@@ -76,7 +76,7 @@ class CpuWindows(CpuMethod, Windows):
         self, monoid: Monoid, stage: Stage, parts: Parts, term: Callable[..., Parts]
     ) -> Parts:
         spread = functools.partial(spreading.spread, self.barrier, monoid, stage, term=term)
-        return spread(parts) if isinstance(monoid, Op) else _part_by_part(spread, parts)
+        return spread(parts) if isinstance(monoid, Op) else self.each_part(spread, parts)
 
     def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         """A CPU loop has one output, so the values and the winners take one each."""
@@ -99,12 +99,3 @@ class CpuWindows(CpuMethod, Windows):
             matches = (value == widened(y)) | (value != value)
             numbers.append(jnp.where(matches, np.int32(number), np.int32(NO_WINNER)))
         return y, lax.max(functools.reduce(lax.min, numbers), first).astype(np.uint8)
-
-
-def _part_by_part(function: Callable[[Parts], Parts], parts: Parts) -> Parts:
-    """Each part takes a loop. Barriers part their work, which XLA would store to share."""
-    found = []
-    for number in range(len(parts)):
-        parts = lax.optimization_barrier(parts) if number else parts
-        found.append(function(parts)[number])
-    return tuple(found)
