@@ -17,6 +17,9 @@ VECTOR_WIDTH = 8
 SLABS = 8
 # On the last axis slabs share cache lines, and a merge that has no select gains by more of them.
 PRODUCT_SLABS = 32
+# Slabs of a last axis are read at half speed unless they span a kilobyte at most, or each has a
+# page to itself. An axis between the two is first cut into rows, of the first length that divides.
+ROWS, MAX_CUT_INTO_ROWS = range(256, 95, -1), 8192
 # From this stride on, strided slices of the innermost axis are slower than the library's windows,
 # so long as those read each element only a few times.
 LIBRARY_STRIDE, LIBRARY_READS = 32, 8

@@ -9,7 +9,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions, take_along
+from jaxops._kernels.core.indexing import (
+    along,
+    flat_positions,
+    full_along,
+    positions,
+    split_axis,
+    take_along,
+)
 from jaxops._kernels.core.library import DROPS_NAN, HAS_FAST_EXTREMES
 from jaxops._kernels.core.monoids import (
     NOWHERE,
@@ -23,7 +30,9 @@ from jaxops._kernels.core.monoids import (
 from jaxops._kernels.core.thresholds import (
     LIBRARY_ROWS,
     LIBRARY_RUN,
+    MAX_CUT_INTO_ROWS,
     PRODUCT_SLABS,
+    ROWS,
     SLABS,
     VECTOR_WIDTH,
 )
@@ -160,14 +169,35 @@ class CpuAxes(Axes):
         return is_narrow or (HAS_FAST_EXTREMES and rows >= LIBRARY_ROWS and run >= LIBRARY_RUN)
 
     def _in_slabs(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        axis = _slab_axis(arrays[0].shape, self.plan.axes, VECTOR_WIDTH)
+        axes = self.plan.axes
+        axis = _slab_axis(arrays[0].shape, axes, VECTOR_WIDTH)
         if axis is None and not isinstance(monoid, Op):  # which XLA reduces one element at a time
-            axis = _slab_axis(arrays[0].shape, self.plan.axes, 1)
+            axis = _slab_axis(arrays[0].shape, axes, 1)
         if axis is None:
             return self.xla_reduce(monoid, term, *arrays)
-        parts = tuple(map(self.barrier, _merge_slabs(monoid, axis, self.plan.axes, term, arrays)))
+        if row := _short_row(arrays[0].shape, axis):
+            parts = self._by_rows(monoid, axis, row, term, arrays)
+        else:
+            parts = tuple(map(self.barrier, _merge_slabs(monoid, axis, axes, term, arrays)))
         rest = self.xla_reduce if isinstance(monoid, Op) else self._in_slabs
         return rest(monoid, lambda *parts: parts, *parts)
+
+    def _by_rows(self, monoid: Monoid, axis: int, row: int, term: Term, arrays: Any) -> Parts:
+        """`_merge_slabs` within each row of the last axis, so that memory is read in order."""
+
+        def split(a: Array) -> Array:
+            return split_axis(a, axis, ceil_div(a.shape[axis], row), min(a.shape[axis], row))
+
+        axes, arrays = (*self.plan.axes, axis + 1), jax.tree.map(split, arrays)
+        parts = _merge_slabs(monoid, axis + 1, axes, term, arrays)
+        return tuple(lax.collapse(self.barrier(part), axis) for part in parts)
+
+
+def _short_row(shape: Shape, axis: int) -> int | None:
+    """The length of the rows to cut `axis` into, if its slabs would be too close to prefetch."""
+    if axis < len(shape) - 1 or not ROWS[0] < shape[axis] <= MAX_CUT_INTO_ROWS:
+        return None
+    return next((row for row in ROWS if shape[axis] % row == 0), None)
 
 
 def _merge_slabs(
