@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 from jaxops._kernels.core.settings import portable_target
 from jaxops._plan.sizes import Shape, Size, known, resized
 
+CPU_COPIES_GATHERS = jax.__version_info__ >= (0, 12, 1)
+
 
 def positions(count: Size) -> Array:
     # JAX cannot always prove that a symbolic count is positive.
@@ -48,6 +50,19 @@ def take(x: Array, indices: Any, axis: int) -> Array:
     sizes = [1 if other == axis else size for other, size in enumerate(x.shape)]
     numbers = lax.GatherDimensionNumbers(others, (axis,), (axis,))
     return lax.gather(x, lax.expand_dims(indices, [1]), numbers, sizes, mode="clip")
+
+
+def take_in_order(x: Array, indices: Any, axis: int) -> Array:
+    """`take` for CPU, whose compiler may gather with `axis` outermost, and then copy the result.
+
+    With indices for each position on the axes before, it writes the result as it lies in memory.
+    """
+    if not CPU_COPIES_GATHERS:
+        return take(x, indices, axis)
+    before, after = tuple(range(axis)), tuple(range(axis + 1, x.ndim))
+    indices = lax.broadcast_in_dim(indices, (*x.shape[:axis], indices.shape[0], 1), [axis])
+    numbers = lax.GatherDimensionNumbers(after, (axis,), (axis,), before, before)
+    return lax.gather(x, indices, numbers, (1,) * (axis + 1) + x.shape[axis + 1 :], mode="clip")
 
 
 def take_along(x: Array, indices: Array, axis: int) -> Array:

@@ -23,6 +23,7 @@ from jaxops._kernels.core.indexing import (
     split_axis,
     take,
     take_along,
+    take_in_order,
 )
 from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, blanked
 from jaxops._kernels.core.thresholds import MAX_BIN_SLICES, MAX_BIN_TAPS
@@ -71,6 +72,7 @@ class Bins(Method):
 
     plan: BinPlan
     reduction: type[Axes] = Axes
+    read = staticmethod(take)
 
     def resized_axes(self) -> list[int]:
         """Those that shrink most come first, so that no step is larger than it must be."""
@@ -96,7 +98,7 @@ class Bins(Method):
         starts += jnp.tile(positions(lanes), count)
         taps = []
         for at in (starts + tap for tap in range(0, width, lanes)):
-            parts = term(along(own, axis, rank), *(take(x, at, axis) for x in inputs))
+            parts = term(along(own, axis, rank), *(self.read(x, at, axis) for x in inputs))
             taps.append(blanked(monoid, parts, along(at < stops, axis, rank)))
         parts = monoid.merge(taps)
         if lanes == 1:
@@ -160,6 +162,7 @@ class Bins(Method):
 
 class CpuBins(CpuMethod, Bins):
     reduction = CpuAxes
+    read = staticmethod(take_in_order)
     extremes = Bins._folded_extremes
 
 

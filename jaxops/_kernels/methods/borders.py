@@ -8,7 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import as_index, pad_axis, positions, split_axis, take
+from jaxops._kernels.core.indexing import (
+    as_index,
+    pad_axis,
+    positions,
+    split_axis,
+    take,
+    take_in_order,
+)
 from jaxops._kernels.core.thresholds import MAX_LISTED_POSITIONS
 from jaxops._kernels.methods.base import CpuMethod, Method
 from jaxops._kernels.methods.windows.schedule import is_innermost
@@ -119,9 +126,9 @@ class CpuBorders(CpuMethod, Borders):
         if len(self.plan.borders) == 1 and is_innermost(x.shape, border.axis):
             return super().extend_axis(x, border)
         if not known(border.outputs) or border.outputs > MAX_LISTED_POSITIONS:
-            return take(x, self.sources(border), border.axis)
+            return take_in_order(x, self.sources(border), border.axis)
         own, mode = np.arange(border.length, dtype=np.int32), cast(Any, self.plan.mode)
-        return take(x, np.pad(own, (border.lo, border.hi), mode), border.axis)
+        return take_in_order(x, np.pad(own, (border.lo, border.hi), mode), border.axis)
 
     def gather_in(self, g: Array) -> Array:
         # Two axes share a pass. With more, the corners multiply and compile slowly.

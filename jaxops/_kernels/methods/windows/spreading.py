@@ -20,7 +20,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import along, as_index, flat_positions, positions, take
+from jaxops._kernels.core.indexing import (
+    along,
+    as_index,
+    flat_positions,
+    positions,
+    take,
+    take_in_order,
+)
 from jaxops._kernels.core.monoids import Monoid, Parts, blanked
 from jaxops._kernels.core.thresholds import VECTOR_WIDTH
 from jaxops._kernels.methods.base import Term
@@ -152,6 +159,9 @@ class Cover(NamedTuple):
 
 def _covers(stage: Stage, outputs: Parts) -> list[Cover]:
     covers, rank = [Cover(0, None, outputs)], outputs[0].ndim
+    # On several axes plain gathers are fused in order, and are faster where LLVM vectorises them.
+    vectorises = any(s.stride > 1 or s.length == s.outputs for s in stage)
+    look_up = take if len(stage) > 1 and vectorises else take_in_order
     for slide in stage:
         at = positions(slide.length) - as_index(slide.start)
         phase = at % slide.stride
@@ -168,7 +178,7 @@ def _covers(stage: Stage, outputs: Parts) -> list[Cover]:
                 Cover(
                     cover.number * len(slide.taps) + index,
                     exists if cover.exists is None else cover.exists & exists,
-                    tuple(take(y, window, slide.axis) for y in cover.outputs),
+                    tuple(look_up(y, window, slide.axis) for y in cover.outputs),
                 )
                 for cover in covers
             ]
