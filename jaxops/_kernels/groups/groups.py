@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxops._kernels.core.dtypes import float_dtype
 from jaxops._kernels.core.indexing import flat_positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, blanked
+from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.groups.extremes import Extreme
 from jaxops._kernels.groups.gathering import gathered, per_output
 from jaxops._kernels.groups.sums import Sum, counts, narrowed
@@ -53,6 +54,12 @@ class Groups:
 
     def sum(self, x: Array) -> Array:
         return Sum()(*self._fitted(x), self.mask, None)
+
+    def dot(self, a: Array, b: Array) -> Array:
+        """The sum of `a * b`. Given any mask, the CPU multiplies in the loop that adds."""
+        needs_mask = self.mask is None and isinstance(self.plan, ReducePlan) and not is_portable()
+        groups = replace(self, mask=jnp.ones((1,) * b.ndim, bool)) if needs_mask else self
+        return groups.sum(a * b)
 
     def max(self, x: Array) -> Array:
         plan, x = self._fitted(x)

@@ -102,10 +102,10 @@ def _weighted(groups: Groups, x: Array, enough: Array) -> Array:
         shares = shares_of(groups, weights, scale)
         total = jnp.where(scale == 0, 1, groups.sum(shares))
         anchor = _anchor(groups, x, total, shares)
-        offset = groups.sum(shares * difference(x, groups.lookup(anchor))) / total
+        offset = groups.dot(shares, difference(x, groups.lookup(anchor))) / total
         # The barriers make it take the differences again, which is cheaper than storing them.
         away = difference(x, groups.lookup(stored(anchor))) - groups.lookup(stored(offset))
-        return groups.sum(away * stored(shares) * away) / total
+        return groups.dot(away * stored(shares), away) / total
 
     if isinstance(groups.plan, WindowPlan) and groups.plan.overlaps:
         return moments.weighted_variance(groups, groups.cleared(x, enough))
