@@ -19,27 +19,30 @@ from jaxops._plan.segments import SegmentPlan
 @kernel
 def softmax(plan: SegmentPlan, x: Array, mask: Array | None) -> Array:
     dtype = mean_dtype(x.dtype)
-    return Softmax()(plan, x.astype(dtype), taking_part(plan, mask))
+    return Softmax()(plan, x.astype(dtype), mask)
 
 
 class Softmax(Routine):
-    def results(self, plan: SegmentPlan, x: Array, mask: Array) -> Spec:
+    def results(self, plan: SegmentPlan, x: Array, mask: Array | None) -> Spec:
         return Spec(plan.shape, x.dtype)
 
-    def body(self, method: Method, x: Array, mask: Array) -> Array:
+    def body(self, method: Method, x: Array, mask: Array | None) -> Array:
+        keep = taking_part(method.plan, mask)
+
         def of(x: Array) -> Array:
             dtype, x = x.dtype, Op.MAX.masked(widened(x), mask)
             (peak,) = method.spread(Op.MAX, (method.reduce(Op.MAX, lax.stop_gradient, x),))
+            x = Op.MAX.masked(x, keep)  # only now, as the scatter drops what is in no segment
             is_infinite_peak = jnp.isinf(x) & (x == peak)
             distance = jnp.where(is_infinite_peak, 0.0, x) - jnp.where(is_infinite_peak, 0.0, peak)
             weight = jnp.where(x == -math.inf, 0.0, jnp.exp(distance))
             (total,) = method.spread(Op.SUM, (method.reduce(Op.SUM, lambda w: w, weight),))
-            return Op.SUM.masked(weight / jnp.where(total == 0, 1.0, total), mask).astype(dtype)
+            return Op.SUM.masked(weight / jnp.where(total == 0, 1.0, total), keep).astype(dtype)
 
         return method.barrier.reading(of, x)  # a peak less itself must be 0, however large
 
     def jvp(self, plan: SegmentPlan, arrays: Any, tangents: Any) -> tuple[Array, Array]:
-        y, mask, groups = self(plan, *arrays), arrays[1], Groups(plan)
+        y, mask, groups = self(plan, *arrays), taking_part(plan, arrays[1]), Groups(plan)
         change = widened(y) * Op.SUM.masked(widened(tangents[0]), mask)
         dy = change - widened(y) * groups.lookup(groups.sum(change))
         return y, Op.SUM.masked(dy, mask).astype(y.dtype)

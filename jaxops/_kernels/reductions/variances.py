@@ -70,7 +70,8 @@ class PartitionVariance(moments.WindowVariance):
         count = jnp.maximum(groups.count(float_dtype(x.dtype)), 1.0)
         anchor = widened(_anchor(groups, x, count))
         offset = method.reduce(Op.SUM, away, x, mask, *method.spread(Op.SUM, (anchor,))) / count
-        y = method.reduce(Op.SUM, square, x, mask, *method.spread(Op.PROD, (anchor, offset, count)))
+        again = method.once(anchor)  # so that it is looked up anew, not stored for each element
+        y = method.reduce(Op.SUM, square, x, mask, *method.spread(Op.PROD, (again, offset, count)))
         return y, (y, anchor, offset)
 
     def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
