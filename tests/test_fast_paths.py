@@ -34,6 +34,7 @@ PATHS = {
     "weaving": ("cpu", spreading, "_woven", "max_pool", (2, 11, 12, 3), STEM),
     "repeating": ("cpu", spreading, "_repeated", "max_pool", (2, 8, 12, 3), {"window": 2}),
     "covering": ("cpu", spreading, "_covers", "avg_pool", (2, 11, 12, 8), STEM),
+    "covering in order": ("cpu", spreading, "take_in_order", "avg_pool", (2, 11, 12, 8), {"window": 3, "strides": 1}),
     "matching": ("cpu", cpu.CpuWindows, "_by_matching", "min_pool", (2, 11, 12, 1), STEM),
     "CPU tiles": ("cpu", tiles.Tiles, "contest", "max_pool", (2, 14, 12, 8), {"window": (4, 3)}),
     "CPU tiles of moments": ("cpu", tiles.Tiles, "split", "var_pool", (2, 26, 24, 8), {"window": 12}),

@@ -45,7 +45,9 @@ def unravelled(number: Array, sizes: Sequence[int]) -> list[Array]:
 
 
 def take(x: Array, indices: Any, axis: int) -> Array:
-    """The slabs of `x` at a vector of `indices`, which are clamped into range."""
+    """The slabs of `x` at `indices`, which are clamped into range. Their axes replace `axis`."""
+    if indices.ndim > 1:
+        return split_axis(take(x, indices.ravel(), axis), axis, *indices.shape)
     others = tuple(other for other in range(x.ndim) if other != axis)
     sizes = [1 if other == axis else size for other, size in enumerate(x.shape)]
     numbers = lax.GatherDimensionNumbers(others, (axis,), (axis,))

@@ -54,7 +54,7 @@ class Unpool(Linear):
 
 
 def _read(x: Array, at: Array) -> Array:
-    return take(x.ravel(), at.ravel(), 0).reshape(at.shape)
+    return take(x.ravel(), at, 0)
 
 
 def _for_each_image(plan: UnpoolPlan, function: Callable[..., Array]) -> Callable[..., Array]:

@@ -181,7 +181,7 @@ class GpuBins(Bins):
         parts, axes = term(*arrays), sorted(self.resized_axes())
         for axis in reversed(axes):  # each bin's elements go on a new axis behind its own
             at, inside = bin_positions(self.plan.shape[axis], self.plan.output_shape[axis])
-            parts = tuple(split_axis(take(x, at.ravel(), axis), axis, *at.shape) for x in parts)
+            parts = tuple(take(x, at, axis) for x in parts)
             layout = resized((1,) * parts[0].ndim, dict(enumerate(at.shape, axis)))
             parts = blanked(monoid, parts, inside.reshape(layout))
         new_axes = tap_axes(axes)

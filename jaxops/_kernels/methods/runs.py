@@ -28,7 +28,7 @@ def merged_runs(method: Method, monoid: Monoid, ids: Array, parts: Parts) -> Par
 
     def merged(parts: Parts, rows: Array, at: Array, ends: Array, *others: Parts) -> Parts:
         """For each of `ends`, merge the `rows` of `parts` whose places `at` are in its run."""
-        in_run = (at >= 0) & (at <= ends[None]) & (_read(ids, at) == _read(ids, ends[None]))
+        in_run = (at >= 0) & (at <= ends[None]) & (take(ids, at, 0) == take(ids, ends[None], 0))
         rows = method.barrier(jnp.where(in_run, rows, np.int32(-1)))
 
         def tap(parts: Parts, row: Array) -> Parts:
@@ -50,7 +50,7 @@ def merged_runs(method: Method, monoid: Monoid, ids: Array, parts: Parts) -> Par
 
     ends = jnp.concatenate([block_ends, run_ends])
     at = (ends - ends % width)[None] + positions(width)[:, None]
-    within = map(method.barrier, merged(parts, _read(order, at), at, ends))
+    within = map(method.barrier, merged(parts, take(order, at, 0), at, ends))
     runs, tails = zip(*(lax.split(part, (blocks, count)) for part in within), strict=True)
     turns = positions(ceil_div((blocks if known(blocks) else MAX_SIZE // width).bit_length(), 2))
     if is_portable():  # which has no loops
@@ -58,7 +58,3 @@ def merged_runs(method: Method, monoid: Monoid, ids: Array, parts: Parts) -> Par
     else:
         runs, _ = lax.scan(lambda *step: (quadruple_reach(*step), None), runs, turns)
     return extended(tails, run_ends, runs, positions(1) + 1)
-
-
-def _read(vector: Array, at: Array) -> Array:
-    return take(vector, at.ravel(), 0).reshape(at.shape)

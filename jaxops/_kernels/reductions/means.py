@@ -1,5 +1,6 @@
 """Means, plain and weighted."""
 
+import dataclasses
 from typing import cast
 
 import jax.numpy as jnp
@@ -55,7 +56,8 @@ def _weighted_mean(groups: Groups, x: Array) -> Array:
     if groups.is_partition:
         weights, scale = shares_of(groups, weights, scale), jnp.ones_like(scale)
     total = jnp.where(has_weight, groups.sum(weights) / scale, 1).astype(x.dtype)
-    means = groups.dot(weights.astype(x.dtype), x) / scale.astype(x.dtype) / total
+    unmasked = dataclasses.replace(groups, mask=None)  # the weights are masked already
+    means = unmasked.dot(weights.astype(x.dtype), x) / scale.astype(x.dtype) / total
     return jnp.where(has_weight, means.astype(dtype), groups.empty)
 
 
