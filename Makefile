@@ -10,16 +10,38 @@ COMPILERS ?= tpu gpu
 export XLA_PYTHON_CLIENT_PREALLOCATE = false
 # Without this, libtpu asks a cloud metadata server what machine it is on.
 export TPU_SKIP_MDS_QUERY = 1
+NATIVE = jaxops/_kernels/methods/native
+XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(*jaxlib.__path__)')/include
 
-.PHONY: demo test test-sweeps test-coming-defaults test-peers test-models test-notebooks
+.PHONY: demo kernels test hunt test-kernels test-sweeps test-coming-defaults test-peers test-models test-notebooks
 .PHONY: test-examples test-install test-gpu-compiler test-tpu-compiler
 .PHONY: lint benchmark benchmark-accelerators notebooks docs
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/train_digits.py
 
+# Installing builds them. An edit to their source installs again.
+kernels: $(VENV)/has-test
+
 test: $(VENV)/has-test
 	$(PYTEST) $(TESTS)
+
+hunt: $(VENV)/has-hunt
+	PYTHONPATH=tests $(BIN)/python -m hunt $(ARGS)
+
+# A copy of the package is built with the sanitisers, and its source goes through other compilers.
+test-kernels: $(VENV)/has-test
+	for compiler in clang++ aarch64-linux-gnu-g++; do \
+	  $$compiler -std=c++17 -Wall -Wextra -Werror -isystem $(XLA_HEADERS) \
+	    -c -o /dev/null $(NATIVE)/src/handler.cc || exit; \
+	done
+	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
+	cp -r jaxops tests conftest.py hatch_build.py pyproject.toml "$$home"; bin=$(abspath $(BIN)); cd "$$home"; \
+	CXX=g++ CXXFLAGS="-O1 -Werror -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	  $$bin/python hatch_build.py; \
+	export LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"; \
+	export ASAN_OPTIONS=detect_leaks=0; \
+	$$bin/python -m pytest -q --capture=sys tests/test_native.py
 
 test-sweeps: $(VENV)/has-test
 	$(PYTEST) tests/sweeps
@@ -47,13 +69,18 @@ test-notebooks: $(VENV)/has-notebooks
 	$(BIN)/jupyter execute notebooks/*.ipynb
 
 # Install SOURCE (by default a new wheel) outside the checkout, and run the README's examples.
+# The wheel has the compiled kernels, and one that is built without a compiler still works.
 test-install:
 	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
 	$(PYTHON) -m venv "$$home/env"; \
 	"$$home/env/bin/pip" wheel -q --no-deps -w "$$home" $(or $(SOURCE),.); \
 	"$$home/env/bin/pip" install -q "$$home"/jaxops-*.whl; \
 	ls "$$home"/env/lib/*/site-packages/jaxops/py.typed; \
-	cd "$$home"; env/bin/python -m doctest "$(CURDIR)/README.md"
+	(cd "$$home"; env/bin/python -m doctest "$(CURDIR)/README.md"; \
+	  env/bin/python -c 'import jaxops; assert jaxops.has_native_kernels()'); \
+	CXX=no-compiler "$$home/env/bin/pip" install -q --no-deps --force-reinstall --no-cache-dir $(or $(SOURCE),.); \
+	cd "$$home"; env/bin/python -c \
+	  'import jaxops; assert not jaxops.has_native_kernels() and jaxops.reduce_var([1, 3] * 32) == 1'
 
 test-gpu-compiler test-tpu-compiler: test-%-compiler:
 	$(MAKE) $(ACCELERATORS) .venv-accelerators/has-$*-compiler
@@ -64,6 +91,8 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pyright --pythonpath $(BIN)/python
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)/src/*
+	$(BIN)/clang-tidy --quiet $(NATIVE)/src/handler.cc -- -std=c++17 -isystem $(XLA_HEADERS)
 
 benchmark: $(VENV)/has-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -81,6 +110,6 @@ docs: $(VENV)/has-docs
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+$(VENV)/has-%: pyproject.toml $(wildcard $(NATIVE)/src/*) | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[$*]'
 	touch $@

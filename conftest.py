@@ -2,18 +2,24 @@
 
 import importlib
 import itertools
+import os
+import zlib
 
+import environment  # noqa: F401
 import jax
 import jax.export
 import jax.numpy as jnp
 import pytest
 
 import jaxops
-from jaxops._kernels.core.settings import enable_x64
 
-jax.config.update("jax_num_cpu_devices", 4)
-jax.enable_x64 = enable_x64  # which JAX has from 0.8 on
 tests_run = itertools.count(1)
+
+
+def pytest_collection_modifyitems(items):
+    """`JAXOPS_TEST_THIRD`, which is 0, 1 or 2, keeps that third of the tests."""
+    if third := os.getenv("JAXOPS_TEST_THIRD"):
+        items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % 3 == int(third)]
 
 
 @pytest.fixture(autouse=True)

@@ -6,21 +6,23 @@ The Flax layers are in `jaxops.nnx` and `jaxops.linen`, and the drop-in modules 
 
 import typing as _typing
 
+from jaxops._kernels.reductions.record import Groups as Groups
 from jaxops._ops.bins import adaptive_avg_pool as adaptive_avg_pool
 from jaxops._ops.bins import adaptive_max_pool as adaptive_max_pool
 from jaxops._ops.bins import adaptive_pool as adaptive_pool
-from jaxops._ops.global_pools import gem_pool as gem_pool
-from jaxops._ops.global_pools import global_avg_pool as global_avg_pool
-from jaxops._ops.global_pools import global_max_pool as global_max_pool
-from jaxops._ops.global_pools import global_pool as global_pool
 from jaxops._ops.padding import pad as pad
 from jaxops._ops.padding import pad_to_multiple as pad_to_multiple
 from jaxops._ops.padding import pad_to_size as pad_to_size
 from jaxops._ops.patches import overlap_add as overlap_add
 from jaxops._ops.patches import sliding_windows as sliding_windows
+from jaxops._ops.portability import has_native_kernels as has_native_kernels
 from jaxops._ops.portability import portable as portable
 from jaxops._ops.ragged import pool_lengths as pool_lengths
 from jaxops._ops.ragged import pool_mask as pool_mask
+from jaxops._ops.reductions import gem_pool as gem_pool
+from jaxops._ops.reductions import global_avg_pool as global_avg_pool
+from jaxops._ops.reductions import global_max_pool as global_max_pool
+from jaxops._ops.reductions import global_pool as global_pool
 from jaxops._ops.reductions import reduce as reduce
 from jaxops._ops.reductions import reduce_max as reduce_max
 from jaxops._ops.reductions import reduce_mean as reduce_mean
@@ -46,11 +48,13 @@ from jaxops._ops.shapes import pad_to_multiple_shape as pad_to_multiple_shape
 from jaxops._ops.shapes import pad_to_size_shape as pad_to_size_shape
 from jaxops._ops.shapes import pool_shape as pool_shape
 from jaxops._ops.shapes import reduce_shape as reduce_shape
+from jaxops._ops.shapes import resize_shape as resize_shape
 from jaxops._ops.shapes import roi_align_shape as roi_align_shape
 from jaxops._ops.shapes import segment_shape as segment_shape
 from jaxops._ops.shapes import sliding_windows_shape as sliding_windows_shape
 from jaxops._ops.shapes import unpool_shape as unpool_shape
-from jaxops._ops.unpooling import max_unpool as max_unpool
+from jaxops._ops.upsampling import max_unpool as max_unpool
+from jaxops._ops.upsampling import resize as resize
 from jaxops._ops.windows import avg_pool as avg_pool
 from jaxops._ops.windows import lp_pool as lp_pool
 from jaxops._ops.windows import max_pool as max_pool

@@ -14,7 +14,7 @@ from jaxops._kernels.reductions.table import REDUCTIONS
 from jaxops.compat import flax as drop_in
 
 IMAGES, SERIES = (2, 512, 24, 16), (2, 16384, 8)
-SORTING = ("median", "quantile")
+SORTING = ("median", "quantile", "mode")
 
 
 def cell(function, reduction, *arguments, **options):
@@ -60,7 +60,8 @@ OVERLAPPING = {
     "weighted std": (SERIES, weighted_std, windows(SERIES, "max", 20, 1, "causal")[2]),
 }
 # These send more than three times what Flax's max pool does.
-LIMITS = {"median over windows": 4, "weighted std": 4}
+# The weighted std merges six parts, one of which is the scale that keeps its weights in range.
+LIMITS = {"median over windows": 4, "mode over windows": 4, "weighted std": 4.25}
 TILES = {
     **{f"{r} of even bins": even_bins(r) for r in REDUCTIONS},
     **{f"{r} 2x2": windows(IMAGES, r, 2, 2, "VALID")[1] for r in ("max", "mean", "var", "median")},

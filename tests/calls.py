@@ -9,10 +9,10 @@ import numpy as np
 from catalogue import OPS
 
 # The gradients of curved reductions are not defined beside NaN or inf.
-STRAIGHT = ("sum", "mean", "max", "min", "median", "quantile")
+STRAIGHT = ("sum", "mean", "max", "min", "median", "quantile", "first", "last", "mode")
 CURVED = [formula for name, formula in formulas.BY_NAME.items() if name not in STRAIGHT]
 # These have tests of their own for NaN and inf.
-FINITE_ONLY = ("roi_align", "segment_softmax")
+FINITE_ONLY = ("resize", "roi_align", "segment_softmax")
 
 
 def random_call(name, rng, large):

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import kinds as k
 import numpy as np
 from compare import assert_step, training_step
+from reference import Result
 
 import jaxops
 from jaxops._kernels.methods.choice import METHODS
@@ -97,6 +98,7 @@ OPS = {
     "segment_std": Entry(k.Segments, f.deviation, IDS, "SegmentPool"),
     "segment_softmax": Entry(k.Segments, None, IDS, None),
     "roi_align": Entry(k.Regions, None, {"boxes": _boxes, "output_size": 2}, "RoIAlign"),
+    "resize": Entry(k.Resizes, None, {"size": (8, 10), "method": "cubic"}, "Resize"),
     "pad": Entry(k.Pads, None, {"padding": [(3, 1), (-1, 2)], "mode": "reflect"}, "Pad"),
     "pad_to_multiple": Entry(k.Multiples, None, {"multiple": 8, "value": 2}, "PadToMultiple"),
     "pad_to_size": Entry(
@@ -154,11 +156,15 @@ CHOICES = {
     "ddof": [0, 0, 1, 2],
     "empty": [None, None, 1],
     "eps": [0.125],
+    "method": ["linear"] * 3 + ["inverted_cdf"] * 3 + ["lower", "higher", "nearest", "midpoint"],
     "min_count": [1, 1, 1, 2, 4],
     "p": [0.7, 1, 2, 2, 2.5, 3, math.inf],
-    "q": [0, 0.1, 0.25, 1 / 3, 0.9, math.pi / 4, 1],
+    "q": [0, 0.1, 0.25, 1 / 3, 0.9, math.pi / 4, 1, [0.5], [0.75, 0, 0.3]],
     "value": [1],
 }
+# The options that decide which elements take part.
+GROUPING = ("window", "strides", "padding", "dilation", "ceil_mode", "axes", "axis", "output_size")
+GROUPING += ("segment_ids", "num_segments", "mask", "min_count", "footprint", "padding_mode")
 
 
 def function(name):
@@ -168,6 +174,41 @@ def function(name):
     return lambda x, **options: getattr(jaxops, general)(x, reduction, **options)
 
 
+def as_function(name):
+    """The same cell, by way of a function that also sends its result to the elements and back."""
+    kind, formula = OPS[name][:2]
+
+    def call(x, weights=None, count_include_pad=False, **options):
+        own = {
+            key: options.pop(key) for key in ("ddof", "eps", "method", "p", "q") if key in options
+        }
+
+        def reduction(groups, arrays):
+            given = own | {key: arrays[key] for key in arrays.keys() - {"x"}}
+            y = groups.reduce(arrays["x"], REDUCTION[formula], **given, empty=options["empty"])
+            return groups.reduce(groups.expand(y), "last")
+
+        arrays = (
+            {"x": x} if weights is None else {"x": x, "weights": jnp.broadcast_to(weights, x.shape)}
+        )
+        if options.get("empty") is None:
+            options["empty"] = _blank(
+                name, jax.eval_shape(lambda x: function(name)(x, **options, **own), x).dtype
+            )
+        return getattr(jaxops, kind.general)(arrays, reduction, **options)
+
+    return call
+
+
+def _blank(name, dtype):
+    """The default of `empty`, in a dtype that may have no infinity."""
+    empty = OPS[name].formula.empty
+    if jnp.issubdtype(dtype, jnp.floating) or math.isfinite(empty):
+        return empty
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return least if empty < 0 else most
+
+
 def parameters(name):
     """The names that an op takes. A cell's own options are those of its formula."""
     general, _, reduction = name.partition(":")
@@ -175,7 +216,7 @@ def parameters(name):
     if not reduction:
         return names
     own = list(inspect.signature(f.BY_NAME[reduction]).parameters)[2:]
-    own += ["return_indices"] * (reduction in ("max", "min"))
+    own += ["return_indices"] * (reduction in ("max", "min", "first", "last"))
     return [key for key in names + own if key not in ("reduction", "options", "counted_padding")]
 
 
@@ -194,19 +235,50 @@ def taking(argument, among=COVER):
 
 def expect(name, x, **options):
     """The reference's answer to a call."""
+    if np.ndim(options.get("q")):
+        pairs = zip(options["q"], options.get("cotangent", itertools.repeat(1.0)), strict=False)
+        each = [expect(name, x, **options | {"q": q, "cotangent": g}) for q, g in pairs]
+        values, gradients, terms, gradient_terms, _ = zip(*each, strict=True)
+        return Result(np.stack(values), sum(gradients), np.stack(terms), sum(gradient_terms))
     return OPS[name].kind.expect(OPS[name].formula, np.asarray(x), **options)
 
 
 def random_call(name, rng, large):
     """An input's shape, and options for it."""
     shape, options = OPS[name].kind.draw(rng, large)
-    accepted = set(parameters(name)) - ({"value"} if "mode" in options else set())
-    options |= {key: generate.pick(rng, CHOICES[key]) for key in CHOICES if key in accepted}
-    if "mask" in accepted:
+    options |= random_options(name, rng, options)
+    if "mask" in parameters(name):
         options["mask"] = generate.mask_for(rng, shape)
-    if "weights" in accepted and not options.get("count_include_pad"):
+    if takes_weights(name, options):
         options["weights"] = generate.weights_for(rng, shape)
     return tuple(map(int, shape)), options
+
+
+def random_options(name, rng, geometry):
+    accepted = set(parameters(name)) - ({"value"} if "mode" in geometry else set())
+    found = {
+        key: generate.pick(rng, CHOICES[key]) for key in CHOICES if key in accepted - {*geometry}
+    }
+    return found | (random_filter(name, rng, geometry["window"]) if "footprint" in accepted else {})
+
+
+def random_filter(name, rng, window):
+    found = {}
+    if rng.random() < 0.2:
+        found["padding_mode"] = generate.pick(rng, k.MODES[1:])
+    if rng.random() < 0.2:
+        found["footprint"] = rng.random(window) < generate.pick(rng, [0.2, 0.8])
+        found["footprint"].flat[rng.integers(math.prod(window))] = True
+    if OPS[name].formula in (f.total, f.mean, f.variance, f.deviation) and rng.random() < 0.3:
+        is_separable = len({*window} - {1}) == 1 and rng.integers(2)
+        choices = np.float32([0, 0.25, 1, 3, *[-1] * (OPS[name].formula is f.total)])
+        found["tap_weights"] = rng.choice(choices, max(window) if is_separable else window)
+    return found
+
+
+def takes_weights(name, options):
+    is_stepwise = "method" not in parameters(name) or options.get("method") == "inverted_cdf"
+    return "weights" in parameters(name) and is_stepwise and not options.get("count_include_pad")
 
 
 def options(name, shape=SHAPE):

@@ -5,6 +5,7 @@ A formula takes the elements as the rows of `v`, with a column for each independ
 """
 
 import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +52,8 @@ def minimum(v, keep):
 
 
 @reduction("sum")
-def total(v, keep):
-    return Output(v.sum(0, where=keep), np.ones_like(v))
+def total(v, keep, weights=1.0):
+    return Output((weights * v).sum(0, where=keep), weights * np.ones_like(v))
 
 
 @reduction("mean")
@@ -108,30 +109,71 @@ def deviation(v, keep, weights=1.0, ddof=0):
 
 @reduction("logsumexp", -np.inf)
 def logsumexp(v, keep):
-    y = np.logaddexp.reduce(np.where(keep, v, -np.inf), initial=-np.inf)
-    return Output(y, np.where(y == -np.inf, 0, np.exp(v - y)))
+    peak, is_peak, *_ = maximum(v, keep)
+    terms = np.where(keep & np.isfinite(peak), np.exp(v - peak), 0)
+    rest = terms.sum(0, where=~is_peak)
+    return Output(peak + np.log1p(rest), terms / (1 + rest))
+
+
+def _picked(v, rows):
+    """The element in one row of each column, or -1 for none."""
+    values = np.take_along_axis(np.vstack([v, np.zeros((1, v.shape[1]))]), rows[None], 0)[0]
+    return Output(values, _rows(v) == rows, winner=rows)
+
+
+@reduction("first")
+def first(v, keep):
+    return _picked(v, minimum(_rows(v) + np.zeros(v.shape), keep).winner)
+
+
+@reduction("last")
+def last(v, keep):
+    return _picked(v, maximum(_rows(v) + np.zeros(v.shape), keep).winner)
+
+
+@reduction("mode")
+def mode(v, keep):
+    counts = np.where(np.isnan(v), np.inf, ((v[:, None] == v) & keep).sum(1))
+    return minimum(v, keep & (counts == counts.max(0, where=keep, initial=0)))
+
+
+def _shares(q, method, weights):
+    """By rank, for sorted elements of these weights."""
+    q = Fraction(1, 3) if q == 1 / 3 else Fraction(repr(float(q)))  # as it was typed
+    if method == "inverted_cdf":
+        so_far = np.cumsum(list(map(Fraction, weights)))
+        return {int(np.argmax((so_far >= q * so_far[-1]) & (so_far > 0))): 1}
+    rank = q * (len(weights) - 1)
+    lower, upper = math.floor(rank), math.ceil(rank)
+    if method in ("linear", "midpoint") and lower < upper:
+        share = rank - lower if method == "linear" else 0.5
+        return {lower: float(1 - share), upper: float(share)}
+    return {{"higher": upper, "nearest": round(rank)}.get(method, lower): 1}
 
 
 @reduction("quantile")
-def quantile(v, keep, q):
+def quantile(v, keep, q, method="linear", weights=1.0):
     y, partials = np.zeros(v.shape[1]), np.zeros(v.shape)
+    weights = np.where(keep, weights, 0)
     for column in np.flatnonzero(keep.any(0)):
         rows = np.flatnonzero(keep[:, column])
         ranked = rows[np.argsort(v[rows, column], kind="stable")]
-        rank, share = divmod(round(float(q) * (len(rows) - 1), 9), 1)
-        shares = dict(zip(ranked[int(rank) :], [1 - share, share][: 1 + (share > 0)], strict=False))
+        shares = _shares(q, method.lower(), weights[ranked, column])
+        shares = {ranked[rank]: share for rank, share in shares.items()}
         if len(nans := rows[np.isnan(v[rows, column])]):
             shares = {nans[0]: 1}
         for row, part in shares.items():
             y[column] += part * v[row, column]
             partials[row, column] = part
-    return Output(y, partials)
+    return Output(y, partials, defined=weights.sum(0) != 0)
 
 
 @reduction("median")
-def median(v, keep):
-    return quantile(v, keep, 0.5)
+def median(v, keep, method="linear", weights=1.0):
+    return quantile(v, keep, 0.5, method, weights)
 
 
 # These add terms of either sign, so their error is bounded by the size of the terms.
 CANCELLING = (total, mean, logsumexp, quantile, median)
+# These give one of the elements, in its own dtype.
+PICKING = (maximum, minimum, first, last, mode)

@@ -4,6 +4,8 @@
 options as a user may spell them. A kind lists its `methods` if some platforms share theirs.
 """
 
+import functools
+
 import generate
 import numpy as np
 import reference
@@ -49,6 +51,7 @@ def _taps(shape, window, options):
         _each(options.pop("dilation", 1), axes),
         options.pop("ceil_mode", False),
         axes,
+        options.pop("padding_mode", None),
     )
 
 
@@ -63,6 +66,14 @@ class Windows:
     infer, draw = jaxops.pool_shape, generate.geometry
 
     def expect(formula, x, window, **options):
+        axes = _axes(x.ndim, options.get("axes"), window)
+        for key in ("footprint", "tap_weights"):
+            if (given := options.pop(key, None)) is not None:
+                given = np.asarray(given).astype(bool if key == "footprint" else float)
+                if given.ndim < len(axes):
+                    factors = [given if size > 1 else np.ones(1) for size in _each(window, axes)]
+                    given = functools.reduce(np.multiply.outer, factors)
+                options[key] = given.transpose(np.argsort(axes))
         return reference.pool(formula, x, _taps(x.shape, window, options), **options)
 
 
@@ -97,7 +108,7 @@ class Overlaps:
 
 
 class Reductions:
-    methods = "plain", "cpu", "gpu"
+    methods = "plain", "cpu", "gpu", "native"
     general, layer = "reduce", "Reduce"
     infer = jaxops.reduce_shape
 
@@ -114,7 +125,7 @@ class Reductions:
 
 
 class GlobalPools:
-    methods = "plain", "cpu", "gpu"
+    methods = "plain", "cpu", "gpu", "native"
     general, layer = "global_pool", "GlobalPool"
     infer = jaxops.global_pool_shape
 
@@ -157,6 +168,38 @@ class Unpooling:
         axes = _axes(x.ndim, axes, output_size)
         sizes = dict(zip(axes, _each(output_size, axes), strict=True))
         return reference.copies(x, reference.unpool_sources(np.asarray(indices), sizes), **options)
+
+
+class Resizes:
+    methods = "plain", "cpu"
+    infer = jaxops.resize_shape
+
+    def draw(rng, large):
+        lengths = [pick(rng, [1, 2, 4, 5, 8, 12, 41]) for _ in range(pick(rng, [1, 2, 2, 3]))]
+        shape, axes = generate.shape_around(rng, lengths, large)
+        options = {
+            "axes": axes,
+            "method": pick(rng, ["nearest", "nearest-exact", *["linear", "cubic"] * 3]),
+        }
+        if "nearest" not in options["method"]:
+            options |= pick(rng, [{}, {"align_corners": True}, {"antialias": True}])
+        if rng.integers(2):
+            return shape, options | {"size": [pick(rng, [None, 1, 3, 4, 8, 20]) for _ in axes]}
+        scales = [
+            pick(rng, [s for s in (0.1, 0.5, 0.7, 1, 1.05, 2, 2.3) if n * s >= 1]) for n in lengths
+        ]
+        return shape, options | {"scale": scales}
+
+    def expect(_, x, size=None, scale=None, method="linear", axes=None, cotangent=1.0, **flags):
+        amounts, matrices = scale if size is None else size, {}
+        axes = _axes(x.ndim, axes, amounts)
+        for axis, amount in zip(axes, _each(amounts, axes), strict=True):
+            if amount is not None:
+                n = x.shape[axis]
+                m, r = (int(n * amount), 1 / amount) if size is None else (amount, n / amount)
+                how = method.lower(), flags.get("align_corners"), flags.get("antialias")
+                matrices[axis] = reference.resize_matrix(n, m, r, *how)
+        return reference.by_matrices(x, matrices, cotangent=cotangent)
 
 
 MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
@@ -216,7 +259,7 @@ class Multiples:
 
 
 class Segments:
-    methods = "plain", "cpu"
+    methods = "plain", "cpu", "native"
     general, layer = "segment_reduce", "SegmentPool"
     infer = jaxops.segment_shape
 
@@ -242,9 +285,8 @@ class Regions:
 
     def draw(rng, large):
         batch, (height, width) = pick(rng, [1, 2, 3]), rng.integers(1, 12, 2) + 20 * large
-        shape, axes = pick(
-            rng, [((batch, height, width, 3), None), ((batch, 9, height, width), (-2, -1))]
-        )
+        last, first = (batch, height, width, pick(rng, [3, 4])), (batch, 9, height, width)
+        shape, axes = pick(rng, [(last, None), (first, (-2, -1))])
         scale = pick(rng, [1.0, 0.25])
         # Some are reversed, and some cross the border.
         corners = (rng.uniform(-0.3, 1.3, (batch, 3, 4)) * ([width, height] * 2)) / scale

@@ -1,5 +1,6 @@
 """Every op as a plain NumPy loop over its outputs, in float64. Nothing here uses jaxops."""
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -12,8 +13,8 @@ class Taps(NamedTuple):
     """What one output reads along one axis."""
 
     real: list
-    padding: int = 0
     every: list | None = None  # each tap in turn, with -1 for those outside
+    declared: list | None = None  # for each tap, whether it is on the declared padding
 
 
 class Result(NamedTuple):
@@ -26,7 +27,7 @@ class Result(NamedTuple):
     indices: np.ndarray | None = None
 
 
-def window_taps(n, k, s, d, padding, ceil_mode):
+def window_taps(n, k, s, d, padding, ceil_mode, mode=None):
     e = d * (k - 1) + 1
     if padding in ("same", "same_lower"):
         total = max((math.ceil(n / s) - 1) * s + e - n, 0)
@@ -39,20 +40,22 @@ def window_taps(n, k, s, d, padding, ceil_mode):
     out = (math.ceil if ceil_mode else math.floor)((n + lo + hi - e) / s) + 1
     if ceil_mode and (out - 1) * s >= n + lo:
         out -= 1
-    taps = []
+    taps, copied = [], mode and np.pad(np.arange(n), (lo, hi), mode.lower()).tolist()
     for j in range(out):
         at = [j * s - lo + t * d for t in range(k)]
-        real = [i for i in at if 0 <= i < n]
+        if mode:
+            at = [copied[lo + i] if i < n + hi else math.inf for i in at]
         every = [i if 0 <= i < n else -1 for i in at]
-        taps.append(Taps(real, sum(i < n + hi for i in at) - len(real), every))
+        declared = [not 0 <= i < n and i < n + hi for i in at]
+        taps.append(Taps([i for i in every if i >= 0], every, declared))
     return taps
 
 
-def windows(shape, window, strides, padding, dilation, ceil_mode, axes):
+def windows(shape, window, strides, padding, dilation, ceil_mode, axes, mode=None):
     """The taps of each pooled axis, from options that have one entry per axis."""
     paddings = [padding] * len(axes) if isinstance(padding, str) else padding
     return {
-        axis % len(shape): window_taps(shape[axis], k, s, d, p, ceil_mode)
+        axis % len(shape): window_taps(shape[axis], k, s, d, p, ceil_mode, mode)
         for axis, k, s, d, p in zip(axes, window, strides, dilation, paddings, strict=True)
     }
 
@@ -88,6 +91,8 @@ def pool(
     empty=None,
     min_count=1,
     count_include_pad=False,
+    footprint=True,
+    tap_weights=None,
     **options,
 ):
     """Apply a formula to the elements that `taps` lists. Pooled axes are kept."""
@@ -115,11 +120,19 @@ def pool(
     positions = np.arange(len(flat)).reshape(lengths)
     for j, per_axis in enumerate(itertools.product(*(taps[axis] for axis in axes))):
         at = positions[np.ix_(*(np.array(t.real, int) for t in per_axis))].ravel()
-        if count_include_pad:
-            padded = math.prod(len(t.real) + t.padding for t in per_axis)
-            options["counted_padding"] = padded - len(at)
         if weights is not None:
             options["weights"] = weights[at]
+        if per_axis and per_axis[0].every is not None:
+            is_real = _outer([np.array(t.every) >= 0 for t in per_axis])
+            is_counted = _outer([(np.array(t.every) >= 0) | t.declared for t in per_axis])
+            own = np.ones(is_real.shape) * (1 if tap_weights is None else tap_weights)
+            at = at[(is_real & footprint)[is_real]]
+            if weights is not None or tap_weights is not None:
+                options["weights"] = own[is_real & footprint][:, None] * (
+                    1 if weights is None else weights[at]
+                )
+            if count_include_pad:
+                options["counted_padding"] = own[is_counted & ~is_real & footprint].sum()
         y, partials, sizes, winner, defined = formula(flat[at], keep[at], **options)
         live = defined & (keep[at].sum(0) >= min_count)
         values[j] = np.where(live, y, formula.empty if empty is None else empty)
@@ -127,14 +140,17 @@ def pool(
         sizes = abs(partials) if sizes is None else np.where(keep[at] & live, sizes, 0)
         if formula in formulas.CANCELLING:
             terms[j] = abs(partials * flat[at]).sum(0, where=partials != 0)
-            terms[j] += formula is formulas.logsumexp  # the logarithm of a rounded sum
         if winner is not None:
             indices[j] = np.where(live, np.append(at, -1)[winner], -1)
-        gradient[at] += g[j] * partials
-        gradient_terms[at] += abs(g[j]) * sizes
+        np.add.at(gradient, at, g[j] * partials)  # padding that copies may repeat an element
+        np.add.at(gradient_terms, at, abs(g[j]) * sizes)
     values, terms, indices = (restored(a, counts) for a in (values, terms, indices))
     gradient, gradient_terms = (restored(a, lengths) for a in (gradient, gradient_terms))
     return Result(values, gradient, terms, gradient_terms, indices)
+
+
+def _outer(vectors):
+    return functools.reduce(np.multiply.outer, vectors)
 
 
 def _with_rank(a, rank):
@@ -272,3 +288,52 @@ def roi_align(x, rows, bins, *, cotangent=1.0, spatial_scale=1, sampling_ratio=-
         result.terms[number] = np.einsum("ih,jw,hwc->ijc", *touched, abs(x[image]))
         result.gradient_terms[image] += np.einsum("ih,jw,ijc->hwc", *touched, abs(g[number]))
     return result
+
+
+def _cubic(d, a):
+    d = abs(d)
+    if d <= 1:
+        return (a + 2) * d**3 - (a + 3) * d**2 + 1
+    return a * d**3 - 5 * a * d**2 + 8 * a * d - 4 * a if d < 2 else 0
+
+
+def resize_matrix(n, m, r, method, align_corners, antialias):
+    """What each of `m` outputs takes of each of `n` elements, which are `1 / r` outputs apart."""
+    matrix, is_linear = np.zeros((m, n)), "linear" in method
+    if n == m and (is_linear or antialias):
+        return np.eye(n)
+    for i in range(m):
+        at = (i + 0.5) * r - 0.5
+        if "nearest" in method:
+            start = np.float32(i + 0.5 * ("exact" in method))
+            matrix[i, min(int(start * np.float32(r)), n - 1)] = 1
+        elif antialias:
+            away = (np.arange(n) - at) / max(r, 1)
+            row = np.maximum(1 - abs(away), 0) if is_linear else [_cubic(d, -0.5) for d in away]
+            matrix[i] = row / np.sum(row)
+        else:
+            at = i * (n - 1) / max(m - 1, 1) if align_corners else at
+            for j in range(math.floor(at) - 1, math.floor(at) + 3):
+                weight = max(1 - abs(j - at), 0) if is_linear else _cubic(j - at, -0.75)
+                matrix[i, min(max(j, 0), n - 1)] += weight
+    return matrix
+
+
+def by_matrices(x, matrices, *, cotangent=1.0):
+    """`matrices` has one for each axis that changes."""
+
+    def applied(a, change):
+        for axis, matrix in matrices.items():
+            a = np.moveaxis(np.tensordot(change(matrix), a, (1, axis)), 0, axis)
+        return a
+
+    def reach(
+        matrix,
+    ):  # a weight is a difference of positions, so its error does not shrink with it
+        return np.float64(matrix != 0)
+
+    x = np.asarray(x).astype(float)
+    values = applied(x, np.asarray)
+    g = _shaped(cotangent, values.shape)
+    gradient, gradient_terms = applied(g, np.transpose), applied(abs(g), lambda m: reach(m).T)
+    return Result(values, gradient, applied(abs(x), reach), gradient_terms)

@@ -26,7 +26,7 @@ PACKAGE = pathlib.Path(jaxops.__file__).parent
 def test_the_catalogue_has_every_op_and_layer():
     shapes = {entry.kind.infer.__name__ for entry in catalogue.OPS.values() if entry.kind.infer}
     general = [kind.general for kind in catalogue.GEOMETRIES]
-    others = ["pool_lengths", "pool_mask", "portable"]
+    others = ["Groups", "has_native_kernels", "pool_lengths", "pool_mask", "portable"]
     assert sorted([*catalogue.RELEASED, *general, *shapes, *others]) == jaxops.__all__
     layers = sorted({entry.layer for entry in catalogue.OPS.values()} - {None})
     assert jaxops.nnx.__all__ == jaxops.linen.__all__ == [*layers, "summary"]

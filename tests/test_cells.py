@@ -54,13 +54,13 @@ def test_a_reduction_in_any_spelling():
     ("call", "message"),
     [
         (
-            lambda x: jaxops.pool(x, "mode", 2),
-            "^pool: reduction='mode' is unknown; use one of sum, ",
+            lambda x: jaxops.pool(x, "modal", 2),
+            "^pool: reduction='modal' is unknown; use one of sum, ",
         ),
         (lambda x: jaxops.pool(x, 2, 2), "^pool: reduction=2 is not a name"),
         (
             lambda x: jaxops.reduce(x, "sum", ddof=0),
-            "no option ddof=; it takes mask, empty, min_count$",
+            "no option ddof=; it takes mask, empty, min_count, weights$",
         ),
         (
             lambda x: jaxops.reduce(x, "max", weights=x),
@@ -180,3 +180,55 @@ def test_norms_at_any_scale(first, reduction, p):
     values, gradients = jax.jit(step)(np.float32(scales * np.r_[unit, 1, 1]))
     assert_close(values, scales[:, 0] * y)
     assert_close(gradients[:, :3], [(unit / y) ** (p - 1) / count] * 3)
+
+
+@each_kind
+@pytest.mark.parametrize(("size", "weight"), [(1e-10, 1e-30), (1e10, 1e30), (1e-10, 1e30)])
+def test_weights_at_any_scale(first, size, weight):
+    x, w = (
+        np.float32([1, 3, 8, 1, 1]) * size,
+        np.float32([weight, 2 * weight, weight, 1, 1 / weight]),
+    )
+    assert_close(first(x, "mean", weights=w), 3.75 * size)
+    assert_close(first(x, "var", weights=w), 6.6875 * size**2)
+
+
+@each_kind
+def test_logsumexp_keeps_a_small_rest(first):
+    x = np.float32([0, -25, -30, 0, 0])
+    assert_close(first(x, "logsumexp"), np.log1p(np.exp(-25) + np.exp(-30)))
+
+
+@each_kind
+@pytest.mark.parametrize("reduction", ["mean", "var"])
+def test_a_group_without_weight_gives_its_weights_no_gradient(first, reduction):
+    x = np.float32([1, NAN, 2, 3, 4])
+    assert not jax.grad(lambda w: first(x, reduction, weights=w))(np.zeros(5, np.float32)).any()
+
+
+@each_kind
+def test_nan_in_a_mode_and_at_the_ends(first):
+    x = np.float32([2, NAN, 2, 0, 0])
+    assert_close([first(x, reduction) for reduction in ("mode", "first", "last")], [NAN, 2, 2])
+    assert first(np.int32([2**31 - 1, 2**31 - 2, 5, 0, 0]), "mode") == 5
+    assert jax.grad(first)(np.float32([9, 4, 4, 9, 9]), "mode").tolist() == [0, 1, 0, 0, 0]
+
+
+def test_the_dtype_of_a_weighted_sum():
+    small = np.int8([100, 100])
+    for weights, dtype in ((small, "int32"), (np.float16(small / 100), "float16")):
+        assert jaxops.reduce_sum(small, weights=weights).dtype == dtype
+    assert jaxops.reduce_sum(small, weights=small) == 20000
+
+
+@pytest.mark.parametrize("reduction", ["max", "logsumexp"])
+def test_an_empty_group_in_a_float_that_has_no_infinity(reduction):
+    x, mask = jnp.ones(5, jnp.float8_e4m3fn), np.zeros(5, bool)
+    results = [first(x, reduction, mask=mask) for first in FIRST_THREE.values()]
+    assert list(map(float, results)) == [-448] * 4
+
+
+@each_kind
+def test_an_exponent_gets_no_gradient_from_an_empty_group(first):
+    x = np.float32([1, NAN, 2, 3, 4])
+    assert jax.grad(lambda p: first(x, "lp", p=p, min_count=4))(2.5) == 0

@@ -37,10 +37,9 @@ def upstream_taps(n, k, s, p, d, same):
     extent = d * (k - 1) + 1
     out = math.ceil(n / s) if same else (n + 2 * p - extent) // s + 1
     lo = math.trunc(((out - 1) * s + extent - n) / 2) if same else p
-    real = [
-        [i for i in range(j * s - lo, j * s - lo + extent, d) if 0 <= i < n] for j in range(out)
-    ]
-    return [reference.Taps(taps, k - len(taps)) for taps in real]
+    starts = range(-lo, out * s - lo, s)
+    every = [[i if 0 <= i < n else -1 for i in range(at, at + extent, d)] for at in starts]
+    return [reference.Taps([i for i in t if i >= 0], t, [i < 0 for i in t]) for t in every]
 
 
 @pytest.mark.parametrize("seed", generate.seeds(18))

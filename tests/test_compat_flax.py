@@ -84,3 +84,12 @@ def test_where_flax_is_wrong():
 def test_refusals(window, message):
     with pytest.raises((TypeError, ValueError), match=f"^max_pool: .*{message}"):
         drop_in.max_pool(jnp.ones((4, 4)), window)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8"])
+@pytest.mark.parametrize(("init", "fold"), [(-jnp.inf, jax.lax.max), (jnp.inf, jax.lax.min)])
+def test_an_infinite_start_beside_integers(init, fold, dtype):
+    x = jnp.array([[3], [9], [1], [4]], dtype)
+    expected = [9, 9, 9, 4] if init < 0 else [3, 1, 1, 1]
+    y = drop_in.pool(x, init, fold, (3,), None, "SAME")
+    assert (y.ravel().tolist(), y.dtype) == (expected, dtype)

@@ -106,6 +106,8 @@ def test_ops_and_shape_functions_refuse_alike(name, shape, options, error, messa
         (lambda x: jaxops.pad(x, 1, mode="circular"), "use mode='wrap'"),
         (lambda x: jaxops.max_pool(x, 2, stride=2), "max_pool: there is no argument stride=; use"),
         (lambda x: jaxops.avg_pool(x, kernel_size=2), "kernel_size=; use window="),
+        (lambda x: jaxops.reduce_sum(x, 0, where=x > 0), "lines up with the leading axes"),
+        (lambda x: jaxops.max_pool(x[0, 0], 3), "axes=(0, 1) for an image"),
         (lambda x: jaxops.max_pool(x, 3, 2, 1), "write max_pool(x, 3, strides=2, padding=1)"),
         (lambda x: jaxops.global_max_pool(x, empty="a"), "global_max_pool: empty='a'"),
         (lambda x: jaxops.max_unpool(x, x, (9, 9)), "indices has dtype float32"),

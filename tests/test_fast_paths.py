@@ -13,8 +13,8 @@ import pytest
 from compare import check_values_and_gradient, under_each_method
 
 import jaxops
-from jaxops._kernels.methods import axes, bins, borders, patches, regions, segments
-from jaxops._kernels.methods.windows import cpu, sorting, spreading, sweeping, tiles, tpu, xla
+from jaxops._kernels.methods import axes, bins, borders, patches, regions, segments, selection
+from jaxops._kernels.methods.windows import chunks, cpu, ranking, spreading, sweeps, tiles, tpu, xla
 
 SLIDING = {"strides": 1, "padding": "same"}
 STEM = {"window": 3, "strides": 2, "padding": 1}
@@ -36,15 +36,15 @@ PATHS = {
     "covering": ("cpu", spreading, "_covers", "avg_pool", (2, 11, 12, 8), STEM),
     "covering in order": ("cpu", spreading, "take_in_order", "avg_pool", (2, 11, 12, 8), {"window": 3, "strides": 1}),
     "matching": ("cpu", cpu.CpuWindows, "_by_matching", "min_pool", (2, 11, 12, 1), STEM),
-    "CPU tiles": ("cpu", tiles.Tiles, "contest", "max_pool", (2, 14, 12, 8), {"window": (4, 3)}),
+    "CPU tiles": ("cpu", tiles.Tiles, "arg_extremes", "max_pool", (2, 14, 12, 8), {"window": (4, 3)}),
     "CPU tiles of moments": ("cpu", tiles.Tiles, "split", "var_pool", (2, 26, 24, 8), {"window": 12}),
     "GPU tiles": ("gpu", tiles.Tiles, "fold", "var_pool", (2, 14, 13, 2), {"window": (4, 3)}),
     "GPU windows": ("gpu", xla.XlaWindows, "_reduce_window", "avg_pool", (2, 30, 30, 2), {"window": 9, "strides": 4}),
     "TPU scatter": ("tpu", tpu, "_select_and_scatter", "max_pool", (2, 11, 12, 3), STEM),
     "slabs": ("cpu", axes, "_merge_slabs", "reduce_max", (3, 67, 9), {"axis": 1}),
-    "library extremes": ("cpu", axes.CpuAxes, "xla_reduce", "reduce_min", (9, 30, 16), {"axis": 1}),
-    "one winner's gather": ("cpu", axes.CpuAxes, "follow", "reduce_var", (2, 21, 26, 2), {"axis": 2, "mask": RAGGED["mask"]}),
-    "product slabs": ("cpu", axes, "_merge_slabs", "reduce_prod", (3, 250), {"axis": 1}),
+    "library extremes": ("cpu", axes.CpuAxes, "_library_extremes", "reduce_min", (9, 16, 30), {"axis": 2}),
+    "one winner's gather": ("cpu", axes.CpuAxes, "gather_winners", "reduce_var", (2, 21, 26, 2), {"axis": 2, "mask": RAGGED["mask"]}),
+    "product slabs": ("cpu", axes, "_narrow_width", "reduce_prod", (3, 250), {"axis": 1}),
     "rows of a max": ("cpu", axes.CpuAxes, "_by_rows", "reduce_max", (2, 3, 303), {"axis": 2, "mask": np.arange(303)[None, None] % 7 > 0}),
     "rows of a variance": ("cpu", axes.CpuAxes, "_by_rows", "reduce_var", (3, 1, 300), {"axis": (1, 2), "mask": np.array([1, 0, 1])[:, None, None]}),
     "rows of a product": ("cpu", axes.CpuAxes, "_by_rows", "reduce_prod", (2, 500), {"axis": 1}),
@@ -52,18 +52,20 @@ PATHS = {
     "GPU bins": ("gpu", bins, "bin_positions", "adaptive_avg_pool", (2, 11, 7, 3), {"output_size": 3}),
     "TPU bins": ("tpu", bins, "_by_slices", "adaptive_avg_pool", (2, 11, 3, 3), {"output_size": 7}),
     "buckets": ("cpu", segments, "split_axis", "segment_mean", (2500, 2), IDS),
-    "network": ("cpu", sweeping, "_ranked", "pool:quantile", (2, 21, 26, 1), {"window": 4, **SLIDING, **RAGGED}),
-    "bisection": ("cpu", sweeping.Bisection, "route", "pool:quantile", (2, 21, 26, 1), {"window": (3, 19), **SLIDING, **RAGGED}),
-    "sorting in turns": ("gpu", sorting.SortingWindows, "_loop", "pool:quantile", (2, 21, 26, 2), {"window": (5, 23), "strides": (1, 2), "padding": "same", **RAGGED}),
-    "sorting few windows": ("cpu", sorting.SortingWindows, "_loop", "median_pool", (1, 90, 1), {"window": 60, "strides": 1}),
-    "sorting blocks": ("cpu", sorting.SortingWindows, "route", "median_pool", (70, 900, 1), {"window": 300}),
+    "network": ("cpu", ranking, "_ranked", "pool:quantile", (2, 21, 26, 1), {"window": 4, **SLIDING, **RAGGED}),
+    "bisection": ("cpu", ranking.Bisection, "scatter", "pool:quantile", (2, 21, 26, 1), {"window": (3, 19), **SLIDING, **RAGGED}),
+    "sorting in turns": ("gpu", chunks.Chunks, "_plans", "pool:quantile", (2, 21, 26, 2), {"window": (5, 23), "strides": (1, 2), "padding": "same", **RAGGED}),
+    "sorting few windows": ("cpu", chunks.Chunks, "_plans", "median_pool", (1, 90, 1), {"window": 60, "strides": 1}),
+    "sorting blocks": ("cpu", chunks.Chunks, "spread", "median_pool", (70, 900, 1), {"window": 300}),
+    "counting": ("cpu", selection.Counting, "located", "reduce:quantile", (2, 21, 26), {"axis": 1, **RAGGED}),
+    "taps in turns": ("cpu", sweeps, "repeat", "max_pool", (2, 21, 26, 1), {"window": 9, "footprint": np.tri(9, k=3, dtype=int), **SLIDING}),
     "GPU patches": ("gpu", patches, "_in_rows", "sliding_windows", (2, 11, 12, 3), STEM | {"dilation": (2, 1)}),
     "many covers": ("cpu", patches, "split_axis", "sliding_windows", (1, 70, 2), {"window": 20, "strides": 1}),
-    "few windows": ("cpu", patches.Patches, "overlap_axis", "sliding_windows", (1, 70, 2), {"window": 20, "strides": 2, "dilation": 3}),
+    "few windows": ("cpu", patches, "_past_the_last", "sliding_windows", (1, 70, 2), {"window": 20, "strides": 2, "dilation": 3}),
     "borders at once": ("cpu", borders.CpuBorders, "_one_pass", "pad", (2, 5, 6, 3), {"padding": 2, "mode": "reflect"}),
     "wide borders": ("cpu", borders.Borders, "_wound_up", "pad", (2, 3, 2), {"padding": 9, "mode": "symmetric"}),
     "boxes one by one": ("cpu", regions, "_one_by_one", "roi_align", (2, 25, 30, 2), BOXES),
-    "one large box": ("gpu", regions.GpuRegions, "walk", "roi_align", (2, 25, 30, 2), BOXES),
+    "one large box": ("gpu", regions.GpuRegions, "_unevenly", "roi_align", (2, 25, 30, 2), BOXES),
 }  # fmt: skip
 
 
@@ -103,3 +105,18 @@ def test_integers_overlap_under_every_method():
     overlap = functools.partial(jaxops.overlap_add, shape=(4,), strides=1)
     for y in under_each_method(overlap, np.int32([[1, 2], [4, 8], [16, 32]])):
         assert y.tolist() == [1, 6, 24, 32]
+
+
+@pytest.mark.parametrize("size", [127, 128, 129, 255])
+def test_the_last_tap_of_a_quantile_is_numbered_on_both_sides_of_a_byte(size):
+    x = np.arange(size + 70, dtype="float32")
+    largest = jax.grad(lambda x: jaxops.pool(x, "quantile", size, q=1, strides=1).sum())
+    for gradient in under_each_method(largest, x):
+        np.testing.assert_array_equal(gradient, x >= size - 1)
+
+
+def test_the_indices_of_large_tiles():
+    x, options = generate.normal(2, 14, 11, 3), {"window": (4, 3)}
+    pool = functools.partial(jaxops.max_pool, **options, return_indices=True)
+    for _, indices in under_each_method(pool, x):
+        np.testing.assert_array_equal(indices, catalogue.expect("max_pool", x, **options).indices)

@@ -47,3 +47,19 @@ def test_every_array_argument(wrap):
     means = jaxops.gem_pool(jnp.array([[[1.0, 1.0], [7.0, 7.0]]]), p=wrap([1, 2]))
     np.testing.assert_allclose(means, [[4, 5]], rtol=1e-6)
     assert jaxops.roi_align(jnp.ones((1, 4, 4, 1)), wrap([[0, 0, 0, 2, 2]]), 1) == 1
+
+
+def test_a_masked_array_does_not_lose_its_mask():
+    x, plain = np.ma.masked_array([1, 2, 1e20], [0, 0, 1]), np.ones(3)
+    for call in (
+        lambda: jaxops.reduce_mean(x),
+        lambda: jaxops.reduce_mean([x, x]),
+        lambda: jaxops.reduce_mean(x, mask=[0, 1, 1]),
+        lambda: jaxops.pad(x, 1),
+    ):
+        with pytest.raises(TypeError, match=r"masked array.*x.data with mask="):
+            call()
+    for key in ("weights", "mask"):
+        with pytest.raises(TypeError, match=f"{key} is a NumPy masked array"):
+            jaxops.reduce_mean(plain, **{key: x > 0})
+    assert jaxops.reduce_mean(x, mask=~x.mask) == jaxops.reduce_mean(x[:2]) == 1.5

@@ -38,6 +38,7 @@ def test_layers_equal_their_functions(name):
     x, accepted = catalogue.sample(shape=(1, 12, 6, 2)), catalogue.parameters(name)
     optional = {"empty": -3, "return_indices": True, "p": 2.5, "ddof": 1, "min_count": 2}
     optional |= {"eps": 1.0, "dilation": [1, 2], "aligned": True, "weights": x}
+    optional |= {"method": "cubic" if name == "resize" else "inverted_cdf"}
     optional |= {"mask": (x > 1.2) * np.array([1, 0])}
     options = catalogue.options(name, x.shape) | {k: optional[k] for k in optional if k in accepted}
     expected = program(lambda x: catalogue.function(name)(x, **options), x)
@@ -194,7 +195,7 @@ def test_an_exponent_is_stored_in_the_shape_given(p):
         ("MaxUnpool", {"axes": (1, 1)}, "axes=.* repeats"),
         ("AdaptiveMaxPool", {"output_size": 1.5}, "output_size=1.5"),
         ("ReduceMin", {"return_indices": "yes"}, "return_indices='yes'"),
-        ("SegmentPool", {"reduction": "mode"}, "reduction='mode'"),
+        ("SegmentPool", {"reduction": "modal"}, "reduction='modal'"),
         ("Reduce", {"reduction": "quantile"}, "reduction='quantile' has no default for q"),
         ("GlobalPool", {"reduction": "max", "learn_p": True}, "learn_p=True has no effect"),
         ("Pool", {"reduction": "gem", "window": 2, "p": [2, 3]}, "p has shape"),
@@ -274,3 +275,15 @@ def test_the_stored_format_survives_orbax(name, options, tmp_path):
     restored = round_trip("linen", *(m.init(KEY, x)["params"] for m in (trained, fresh)))
     assert restored == {"p": 4.5}
     assert_close(fresh.apply({"params": restored}, x), fixed(x))
+
+
+def test_a_learned_exponent_may_be_traced():
+    layer = nnx.eval_shape(lambda: jaxops.nnx.GeMPool(p=jnp.full(16, 3.0)))
+    assert layer.p.shape == (16,)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_help_explains_every_argument(module):
+    for layer in (getattr(module, name) for name in module.__all__[:-1]):
+        arguments = set(inspect.signature(layer).parameters) - {"parent", "name"}
+        assert [key for key in arguments if f"    {key}: " not in layer.__doc__] == []

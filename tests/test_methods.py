@@ -47,10 +47,10 @@ def test_the_fence_keeps_a_stage_from_being_computed_in_every_tap_of_the_next():
     def stored_stages():
         jax.clear_caches()
         pool = jax.jit(lambda x: jaxops.sum_pool(x, 343, strides=1))
-        x = jax.ShapeDtypeStruct((1, 10000, 16), "float32", sharding=cpu)
+        x = jax.ShapeDtypeStruct((1, 10000, 16), "float32", sharding=on_cpu)
         return round(pool.lower(x).compile().memory_analysis().temp_size_in_bytes / (4 * x.size))
 
-    cpu = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+    on_cpu = jax.device_put(0, jax.devices("cpu")[0]).sharding
     fenced = stored_stages()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choice, "Fence" if CPU_NEEDS_FENCE else "Barrier", NoBarrier)
@@ -79,7 +79,7 @@ def test_the_tpu_adds_the_cotangents_of_a_max_in_their_own_dtype():
         y, backward = jax.vjp(lambda x: jaxops.max_pool(x, (13, 13), strides=1), x)
         return backward(jnp.full_like(y, 0.1))[0][12, 12].astype("float32")
 
-    *widened, narrow = under_each_method(sent, x)
+    *widened, narrow = under_each_method(sent, x, methods=("plain", "cpu", "gpu", "tpu"))
     assert_close(np.float32(widened).astype(jnp.bfloat16), [16.9] * 3)
     specified = interpreted(lambda x: sent(x.astype("bfloat16")), np.float32(x), platform="tpu")
     assert narrow == specified > 18

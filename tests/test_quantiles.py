@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 import jaxops
+import jaxops.nnx
 
 
 @pytest.mark.parametrize("window", [(2, 2), (5, 5), (8, 9)])
@@ -48,3 +49,63 @@ def test_large_windows_are_not_held_in_memory(shape, window):
     pool = functools.partial(jaxops.median_pool, window=window, strides=1, padding="same")
     step = jax.jit(jax.grad(lambda x: pool(x).sum())).lower(jax.ShapeDtypeStruct(shape, "float32"))
     assert step.compile().memory_analysis().temp_size_in_bytes < 25 * 4 * 40000
+
+
+METHODS = ["linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_numpys_methods_for_several_q(method):
+    x, qs = generate.normal(14, 9), [0, 0.125, 0.25, 0.5, 0.8125, 1]
+    mask = np.arange(9) <= np.arange(14)[:, None]
+    expected = np.nanquantile(np.where(mask, x, np.nan), qs, 1, method=method)
+    options = {"q": np.array(qs), "method": method.upper(), "mask": mask}
+    assert_close(jaxops.reduce(x, "quantile", 1, **options), expected, terms=1)
+    slid = jaxops.pool(x, "quantile", 9, strides=1, padding="causal", axes=1, **options)
+    assert_close(slid[..., -1], expected, terms=1)
+
+
+def test_numpys_weights():
+    x, qs = generate.normal(20, 30), np.linspace(0, 1, 9)
+    weights = np.random.default_rng(0).integers(0, 4, x.shape)
+    options = {"q": qs, "method": "inverted_cdf", "weights": weights}
+    assert_close(jaxops.reduce(x, "quantile", 1, **options), np.quantile(x, axis=1, **options))
+    with pytest.raises(ValueError, match="pass method='inverted_cdf'"):
+        jaxops.reduce(x, "median", weights=weights)
+
+
+def test_several_q_share_one_sort():
+    def sorts(q):
+        traced = jax.jit(lambda x: jaxops.reduce(x, "quantile", q=q)).trace(np.ones(99))
+        return traced.lower(lowering_platforms=("cuda",)).as_text().count("stablehlo.sort")
+
+    assert sorts([0.1, 0.5, 0.9]) == sorts(0.5) == 1
+
+
+def test_the_axis_of_several_q():
+    assert jaxops.reduce([1, 3], "quantile", q=[0.5]).tolist() == [2]
+    assert jaxops.nnx.Pool("quantile", 2, q=[0, 1]).output_shape((None, 8, 3)) == (2, None, 4, 3)
+    assert jaxops.nnx.SegmentPool("quantile", q=(1,)).output_shape((9, 3), (9,), 4) == (1, 4, 3)
+    with pytest.raises(ValueError, match="is empty"):
+        jaxops.reduce([1, 3], "quantile", q=[])
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_q_is_the_fraction_that_it_stands_for(x64):
+    with jax.enable_x64(x64):
+        assert jaxops.reduce(np.arange(100001.0), "quantile", q=0.70001) == 70001
+        for method in METHODS[:5]:
+            assert jaxops.reduce(np.arange(101.0), "quantile", q=0.07, method=method) == 7
+
+
+@pytest.mark.parametrize("gap", [1e-9, 1e-13])
+def test_a_tiny_share_of_an_infinite_neighbour(gap):
+    assert jaxops.reduce([-np.inf, 1], "quantile", q=1 - gap) == -np.inf
+    assert jaxops.reduce([1, np.inf], "quantile", q=gap) == np.inf
+
+
+@pytest.mark.parametrize("window", [127, 128, 200])
+def test_places_on_both_sides_of_what_a_byte_holds(window):
+    x = np.arange(window + 1, dtype=np.float32)
+    gradient = jax.grad(lambda x: jaxops.pool(x, "quantile", window, strides=1, q=1).sum())(x)
+    assert np.flatnonzero(gradient).tolist() == [window - 1, window]

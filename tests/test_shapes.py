@@ -36,7 +36,8 @@ def test_inferred_shapes_are_real(name):
         shape, options = catalogue.random_call(name, generate.generator(name, seed), False)
         function = functools.partial(catalogue.function(name), **options)
         real = jax.eval_shape(function, jax.ShapeDtypeStruct(shape, "float32")).shape
-        assert infer(shape, **catalogue.shape_arguments(infer, options)) == real
+        one_q = real[np.ndim(options.get("q")) :]
+        assert infer(shape, **catalogue.shape_arguments(infer, options)) == one_q
 
 
 @pytest.mark.parametrize("name", SIZED)

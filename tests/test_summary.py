@@ -370,3 +370,27 @@ def test_parameters_of_no_row_are_printed():
 
     lines = [line.split() for line in repr(jl.summary(Positioned(), (2, 5, 3))).splitlines()]
     assert ["Other", "15"] in lines
+
+
+@pytest.mark.parametrize(
+    ("step", "offset"),
+    [
+        (jnp.log2, 1),
+        (jax.lax.optimization_barrier, 1),
+        (jax.device_put, 1),
+        *(
+            (lambda x, mode=mode: jnp.pad(x, [(0, 0), (2, 1), (2, 0), (0, 0)], mode), -1)
+            for mode in ("edge", "reflect", "wrap")
+        ),
+    ],
+)
+def test_steps_that_keep_a_field(step, offset):
+    model = nnx.Sequential(step, jn.MaxPool(3, strides=1))
+    field = jn.summary(model, (1, 8, 8, 2)).layers[-1].receptive_field
+    assert (field.size, field.offset) == ((3, 3), (offset, offset))
+
+
+def test_a_convolution_that_reflects():
+    model = nnx.Conv(2, 2, (5, 5), padding="REFLECT", rngs=nnx.Rngs(0))
+    field = jn.summary(model, (1, 8, 8, 2)).layers[-1].receptive_field
+    assert (field.size, field.offset) == ((5, 5), (0, 0))

@@ -1,5 +1,7 @@
 """A large mean, or one huge value, costs a variance no accuracy."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,3 +55,13 @@ def test_complex_input_gives_a_real_variance():
     assert jaxops.reduce_var(x).dtype == "float32"
     assert_close(jaxops.reduce_var(x, ddof=1), x.var(ddof=1))
     assert_close(jaxops.std_pool(jnp.array(x), 2), x.reshape(2, 2).std(1))
+
+
+@pytest.mark.parametrize("at", range(3))
+def test_a_far_element_without_weight_costs_no_accuracy(at):
+    x, weights = np.float32([0.1, 0.2, 0.4, 0.8]), np.arange(4) != at
+    x[at] = 1e7
+    expected = [x[i : i + 3][weights[i : i + 3]].astype(float).var() for i in range(2)]
+    pool = functools.partial(jaxops.var_pool, window=3, strides=1, weights=np.float32(weights))
+    for y in under_each_method(pool, x):
+        assert_close(y, expected)

@@ -2,37 +2,39 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from jaxops._ops import cells, operands
-from jaxops._plan import arguments, regions
-from jaxops._plan.arguments import OutputShape, ShapeLike
-from jaxops._plan.config import Config
+from jaxops._plan import arguments, filters, regions
+from jaxops._plan.arguments import Config, OutputShape, ShapeLike
 
 # The options that do not size the output. Each means the same in every layer that has it.
 PARSERS: dict[str, Any] = {
-    **cells.STATIC,
     **dict.fromkeys(("learn_p", "aligned", "indices_are_sorted"), arguments.flag),
-    "empty": arguments.number,
-    "eps": lambda _, value: arguments.epsilon(value),
-    "p": lambda name, value: operands.as_tuples(name, value, arguments.exponent),
-    "value": lambda name, value: operands.as_tuples(
-        name, value, lambda v: arguments.number(name, v)
+    "value": lambda name, value: operands.as_tuples(name, value, arguments.number),
+    "footprint": lambda name, value: operands.as_tuples(
+        name, operands.footprint(value), arguments.flag
     ),
+    "tap_weights": lambda name, value: operands.as_tuples(name, value, arguments.number),
+    "padding_mode": lambda _, value: filters.padding_mode(value),
     "spatial_scale": lambda _, value: regions.spatial_scale(value),
-    "reduction": lambda _, value: cells.reduction_name(value),
+    "reduction": lambda _, value: cells.parse_reduction(value),
 }
 
 
 @dataclass
 class LayerConfig(Config):
+    function: ClassVar[Any]  # which the layer calls, and whose arguments it has
+
     def check(self) -> None:
         """Refuse bad options. Flax compares and hashes them, so lists and arrays become tuples."""
         for field in dataclasses.fields(self):
             if (value := getattr(self, field.name)) is not None or field.default is not None:
-                parse = PARSERS.get(field.name, arguments.plain)
-                self._store(**{field.name: parse(field.name, value)})
+                self._store(**{field.name: self._checked(field.name, value)})
         self._parsed()
+
+    def _checked(self, name: str, value: Any) -> Any:
+        return PARSERS.get(name, arguments.static)(name, value)
 
     def _parsed(self) -> Any:
         """The options that size the output."""

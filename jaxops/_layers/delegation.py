@@ -13,8 +13,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+import jaxops
 from jaxops._layers import layout, pools
 from jaxops._layers.base import LayerConfig
+from jaxops._ops.keywords import documented_arguments
 from jaxops._plan.errors import BadType, misfit, public_method
 from jaxops._plan.windows import Geometry
 
@@ -34,6 +36,8 @@ def layers(base: type, module: str) -> dict[str, type]:
 
     def layer(name: str, config: Any) -> type:
         doc = str(inspect.getdoc(config)).replace("jaxops.nnx", module)
+        summary, heading, examples = doc.partition("\n\nExamples:")
+        doc = f"{summary}\n\nArgs:\n{_arguments(config).rstrip()}{heading}{examples}"
         if hasattr(config, "example"):
             arguments, shape, result = config.example
             first = "" if hasattr(config, "reduction") else '"logsumexp", '
@@ -42,6 +46,15 @@ def layers(base: type, module: str) -> dict[str, type]:
         return type(base)(name, (base,), {"__module__": module, "__doc__": doc}, config=config)
 
     return {name: layer(name, CONFIGS[name]) for name in sorted(CONFIGS)}
+
+
+def _arguments(config: Any) -> str:
+    """The constructor's, as the functions document them."""
+    pads = config.function.__name__.startswith("pad")
+    shared = (jaxops.pad, jaxops.pad_to_multiple) if pads else (jaxops.pool,)
+    entries = documented_arguments(*shared, config.function)
+    entries["learn_p"] = "    learn_p: Keep `p` as a parameter, which starts at the value given.\n"
+    return "".join(entries.get(field.name, "") for field in _in_order(config))
 
 
 def adopt(layer: Any, config: type[LayerConfig]) -> None:

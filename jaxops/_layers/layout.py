@@ -1,4 +1,4 @@
-"""The layers that pad, unpool and crop boxes."""
+"""The layers that pad, unpool, resize and crop boxes."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,10 +11,11 @@ import jaxops
 from jaxops._layers.base import LayerConfig, OfOneShape
 from jaxops._ops.operands import Numbers
 from jaxops._plan import arguments, padding, regions
-from jaxops._plan.arguments import Ints, OutputShape, Pads, ShapeLike, Sizes
+from jaxops._plan.arguments import Ints, OutputShape, Pads, Scales, ShapeLike, Sizes
 from jaxops._plan.axes import parse_axes
 from jaxops._plan.errors import BadValue
 from jaxops._plan.padding import PadMode, Side
+from jaxops._plan.resizing import ResizeMethod, resampling, resize_options
 from jaxops._plan.unpooling import unpool_options
 
 
@@ -28,6 +29,9 @@ class _Padding(OfOneShape):
         super().check()
         padding.check_fill_has_effect(self._parsed().mode, not np.any(self.value), self.value)
 
+    def __call__(self, x: ArrayLike) -> Array:
+        return type(self).function(x, **self._keywords())
+
 
 @dataclass
 class Pad(_Padding):
@@ -38,13 +42,11 @@ class Pad(_Padding):
         (8, 32, 32, 1)
     """
 
+    function = jaxops.pad
     padding: Pads
 
     def _parsed(self) -> Any:
         return padding.pad_options(self.padding, self.mode, self.axes)
-
-    def __call__(self, x: ArrayLike) -> Array:
-        return jaxops.pad(x, **self._keywords())
 
 
 @dataclass
@@ -56,15 +58,13 @@ class PadToMultiple(_Padding):
         (8, 384, 512, 3)
     """
 
+    function = jaxops.pad_to_multiple
     multiple: Ints
     _: KW_ONLY
     side: Side = "end"
 
     def _parsed(self) -> Any:
         return padding.fit_options("multiple", self.multiple, self.side, self.mode, self.axes)
-
-    def __call__(self, x: ArrayLike) -> Array:
-        return jaxops.pad_to_multiple(x, **self._keywords())
 
 
 @dataclass
@@ -76,6 +76,7 @@ class PadToSize(_Padding):
         (8, 224, 224, 3)
     """
 
+    function = jaxops.pad_to_size
     size: Sizes
     _: KW_ONLY
     side: Side = "end"
@@ -86,9 +87,6 @@ class PadToSize(_Padding):
     def output_shape(self, input_shape: ShapeLike) -> OutputShape:
         """The shape that a call gives for `input_shape`, in which `None` is an unknown size."""
         return self._parsed().output_shape(arguments.shape(input_shape, "input_shape"))
-
-    def __call__(self, x: ArrayLike) -> Array:
-        return jaxops.pad_to_size(x, **self._keywords())
 
 
 @dataclass
@@ -102,6 +100,7 @@ class MaxUnpool(LayerConfig):
         (8, 32, 32, 3)
     """
 
+    function = jaxops.max_unpool
     output_size: Ints | None = None
     _: KW_ONLY
     axes: Ints | None = None
@@ -128,6 +127,47 @@ class MaxUnpool(LayerConfig):
 
 
 @dataclass
+class Resize(LayerConfig):
+    """`jaxops.resize` as a layer.
+
+    Its call may take `size=`, in place of its own size or scale.
+
+    Examples:
+        >>> jaxops.nnx.Resize(scale=2).output_shape((8, 16, 16, 3))
+        (8, 32, 32, 3)
+    """
+
+    function = jaxops.resize
+    size: Sizes = None
+    _: KW_ONLY
+    scale: Scales = None
+    method: ResizeMethod = "linear"
+    align_corners: bool = False
+    antialias: bool = False
+    axes: Ints | None = None
+
+    def _parsed(self) -> Any:
+        how = resampling(self.method, self.align_corners, self.antialias)
+        if self.size is None and self.scale is None:
+            return parse_axes(self.axes)
+        return resize_options(self.size, self.scale, self.axes, how)
+
+    def _target(self, size: Sizes) -> dict[str, Any]:
+        return (
+            {"size": self.size, "scale": self.scale}
+            if size is None
+            else {"size": size, "scale": None}
+        )
+
+    def output_shape(self, input_shape: ShapeLike, size: Sizes = None) -> OutputShape:
+        """The shape that a call gives for `input_shape`, in which `None` is an unknown size."""
+        return jaxops.resize_shape(input_shape, axes=self.axes, **self._target(size))
+
+    def __call__(self, x: ArrayLike, size: Sizes = None) -> Array:
+        return jaxops.resize(x, **self._keywords() | self._target(size))
+
+
+@dataclass
 class RoIAlign(LayerConfig):
     """`jaxops.roi_align` as a layer.
 
@@ -138,6 +178,7 @@ class RoIAlign(LayerConfig):
         (100, 7, 7, 256)
     """
 
+    function = jaxops.roi_align
     output_size: Ints
     _: KW_ONLY
     spatial_scale: float = 1.0

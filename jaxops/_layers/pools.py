@@ -1,7 +1,7 @@
 """The pooling layers."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -18,9 +18,10 @@ from jaxops._layers.parts import (
     OverBins,
     OverSpace,
     OverWindows,
-    Spread,
     Weighted,
+    WithDdof,
 )
+from jaxops._ops.keywords import Interpolation
 from jaxops._ops.operands import Indexed, Numbers
 from jaxops._plan.arguments import OutputShape, ShapeLike
 
@@ -68,12 +69,12 @@ class SegmentPool(AnyOptions[Indices]):
         self, input_shape: ShapeLike, ids_shape: ShapeLike, num_segments: int
     ) -> OutputShape:
         """The shape that a call gives for an input and ids of these shapes."""
-        return jaxops.segment_shape(input_shape, ids_shape, num_segments)
+        return self._leading_shape() + jaxops.segment_shape(input_shape, ids_shape, num_segments)
 
     @overload
     def __call__(
         self: "SegmentPool[Literal[False]]",
-        x: ArrayLike,
+        x: Any,
         segment_ids: ArrayLike,
         num_segments: int,
         **arrays: Unpack[Arrays],
@@ -81,18 +82,18 @@ class SegmentPool(AnyOptions[Indices]):
     @overload
     def __call__(
         self: "SegmentPool[Literal[True]]",
-        x: ArrayLike,
+        x: Any,
         segment_ids: ArrayLike,
         num_segments: int,
         **arrays: Unpack[Arrays],
     ) -> Indexed: ...
     @overload
     def __call__(
-        self, x: ArrayLike, segment_ids: ArrayLike, num_segments: int, **arrays: Unpack[Arrays]
+        self, x: Any, segment_ids: ArrayLike, num_segments: int, **arrays: Unpack[Arrays]
     ) -> Array | Indexed: ...
     def __call__(
         self,
-        x: ArrayLike,
+        x: Any,
         segment_ids: ArrayLike,
         num_segments: int,
         *,
@@ -128,7 +129,7 @@ class AvgPool(Weighted, OverWindows):
 
 
 @dataclass
-class SumPool(Masked, OverWindows):
+class SumPool(Weighted, OverWindows):
     """`jaxops.sum_pool` as a layer."""
 
     reduction = "sum"
@@ -154,24 +155,26 @@ class LpPool(Masked, OverWindows):
 
 
 @dataclass
-class VarPool(Spread, OverWindows):
+class VarPool(WithDdof, OverWindows):
     """`jaxops.var_pool` as a layer."""
 
     reduction = "var"
 
 
 @dataclass
-class StdPool(Spread, OverWindows):
+class StdPool(WithDdof, OverWindows):
     """`jaxops.std_pool` as a layer."""
 
     reduction = "std"
 
 
 @dataclass
-class MedianPool(Masked, OverWindows):
+class MedianPool(Weighted, OverWindows):
     """`jaxops.median_pool` as a layer."""
 
     reduction = "median"
+    _: KW_ONLY
+    method: Interpolation = "linear"
 
 
 @dataclass
@@ -232,7 +235,7 @@ class ReduceMin(Extremal[Indices], OverAxes):
 
 
 @dataclass
-class ReduceSum(Masked, OverAxes):
+class ReduceSum(Weighted, OverAxes):
     """`jaxops.reduce_sum` as a layer."""
 
     reduction = "sum"
@@ -253,14 +256,14 @@ class ReduceProd(Masked, OverAxes):
 
 
 @dataclass
-class ReduceVar(Spread, OverAxes):
+class ReduceVar(WithDdof, OverAxes):
     """`jaxops.reduce_var` as a layer."""
 
     reduction = "var"
 
 
 @dataclass
-class ReduceStd(Spread, OverAxes):
+class ReduceStd(WithDdof, OverAxes):
     """`jaxops.reduce_std` as a layer."""
 
     reduction = "std"

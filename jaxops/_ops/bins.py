@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
-from jaxops._ops.keywords import BinOptions, Names, OwnOptions, taking_any_reduction
+from jaxops._ops.keywords import BinOptions, Names, OwnOptions, Reducing, taking_any_reduction
 from jaxops._ops.windows import pool
 from jaxops._plan.arguments import Ints, Sizes
 from jaxops._plan.bins import adaptive_options
@@ -15,7 +15,7 @@ from jaxops._plan.bins import adaptive_options
 @taking_any_reduction
 def adaptive_pool(
     x: ArrayLike,
-    reduction: str,
+    reduction: Reducing,
     output_size: Sizes,
     *,
     axes: Ints | None = None,
@@ -29,7 +29,7 @@ def adaptive_pool(
     Args:
         output_size: The number of bins, which may exceed the length. `None` keeps the length.
             It implies the axes as the `window` of `pool` does.
-        axes: The axes to pool.
+        axes: The axes to pool. Channels last is `(-3, -2)`, and channels first is `(-2, -1)`.
 
     Returns:
         An array of shape `adaptive_pool_shape(x.shape, output_size, ...)`.

@@ -5,18 +5,35 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable
-from typing import Any, Literal, ParamSpec, Protocol, TypedDict, Unpack, cast, overload
+from collections.abc import Callable, Sequence
+from typing import (
+    Any,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxops._kernels.core.ranks import Interpolation
+from jaxops._kernels.reductions.record import SHARED, Groups
 from jaxops._ops.operands import Indexed, Numbers
 from jaxops._plan.arguments import Ints, Sizes
 from jaxops._plan.errors import OUR_KEYWORDS, BadType, Function, public, unknown_keyword
+from jaxops._plan.padding import CopyMode
 from jaxops._plan.windows import Geometry, WindowOptions
 
 P = ParamSpec("P")
+Results = TypeVar("Results")
+Reducing: TypeAlias = str | Callable[[Groups, Any], Any]
+"""The name of a reduction, or a function `(groups, x)`."""
 
 
 class Options(TypedDict, total=False):
@@ -34,14 +51,26 @@ class OwnOptions(Options, total=False):
     ddof: int
     p: Numbers
     eps: float
-    q: float
+    q: float | Sequence[float]
+    method: Interpolation
 
 
-class PoolOptions(Geometry, Options, total=False):
+class Filtering(TypedDict, total=False):
+    """What decides, beside the geometry, which elements a window reads."""
+
+    footprint: Numbers | None
+    padding_mode: CopyMode | None
+
+
+class MaskOptions(Geometry, Filtering, total=False):
     pass
 
 
-class AnyPoolOptions(Geometry, OwnOptions, total=False):
+class PoolOptions(Geometry, Options, Filtering, total=False):
+    tap_weights: Numbers | None
+
+
+class AnyPoolOptions(PoolOptions, OwnOptions, total=False):
     count_include_pad: bool
 
 
@@ -94,10 +123,36 @@ class Indexing(Protocol[P]):
     ) -> Array | Indexed: ...
 
 
+class General(Protocol[P]):
+    """`Indexing`, or given a function as its reduction, one that returns what that does."""
+
+    __name__: str
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, x: Any, reduction: Callable[[Groups, Any], Results], *a: Any, **k: Any
+    ) -> Results: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Array: ...
+    @overload
+    def __call__(
+        self, *a: Any, return_indices: Literal[False], **k: Unpack[AnyGroups]
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self, *a: Any, return_indices: Literal[True], **k: Unpack[AnyGroups]
+    ) -> Indexed: ...
+    @overload
+    def __call__(
+        self, *a: Any, return_indices: bool, **k: Unpack[AnyGroups]
+    ) -> Array | Indexed: ...
+
+
 DEFAULTS = {
     **{field.name: field.default for field in dataclasses.fields(WindowOptions)},
     **dict.fromkeys(("keepdims", "indices_are_sorted", "return_indices"), False),
-    **{"mask": None, "empty": None, "min_count": 1},
+    **dict.fromkeys(("footprint", "tap_weights", "padding_mode")),
+    **{key: option.default for key, option in SHARED.items()},
 }
 
 
@@ -129,8 +184,15 @@ def spelled_out(function: Function, is_open: bool = False, **more: Any) -> Funct
     return public(cast(Function, checked))
 
 
-def taking_any_reduction(function: Callable[P, Array]) -> Indexing[P]:
+def taking_any_reduction(function: Callable[P, Array]) -> General[P]:
     return cast(Any, spelled_out(function, is_open=True))
+
+
+def documented_arguments(*functions: Any) -> dict[str, str]:
+    """The entry of each argument in their docstrings. The last function's has the say."""
+    docs = "\n".join(inspect.getdoc(function) or "" for function in functions)
+    entries = re.findall(r"^(    (\w+): .*\n(?: {8}.*\n)*)", docs, re.M)
+    return {key: entry for entry, key in entries}
 
 
 class Names:
@@ -140,10 +202,10 @@ class Names:
     """
 
     def __init__(self, *generals: Any) -> None:
-        docs = [inspect.getdoc(general) or "" for general in generals]
-        entries = re.findall(r"^(    (\w+): .*\n(?: {8}.*\n)*)", "\n".join(docs), re.M)
-        self.entries = {key: entry for entry, key in entries}
-        self.result = "".join(re.findall(r"Returns:\n(?:.+\n)+", docs[-1]))
+        self.entries = documented_arguments(*generals)
+        self.result = "".join(
+            re.findall(r"Returns:\n(?:.+\n)+", inspect.getdoc(generals[-1]) or "")
+        )
 
     def cell(self, function: Function, **more: Any) -> Function:
         function = spelled_out(function, **more)

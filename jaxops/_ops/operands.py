@@ -1,6 +1,7 @@
 """Checks on the arguments that are arrays, or may be."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from jaxops._plan.errors import BadType, BadValue, show
 from jaxops._plan.plans import Plan
 from jaxops._plan.segments import SegmentPlan, check_segment_mask
 from jaxops._plan.sizes import MAX_SIZE, Shape, resized
+from jaxops._plan.windows import WindowPlan
 
 Numbers: TypeAlias = ArrayLike | Sequence[Any]
 """A number, or an array of them, which may be nested lists."""
@@ -28,8 +30,13 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
-def _on_host(value: Any) -> Any:
+def _on_host(name: str, value: Any) -> Any:
     """A list, a Series or a tensor as a NumPy array that JAX takes. All else stays as it is."""
+    if not isinstance(value, Array) and any(map(_has_masked_entries, jax.tree.leaves(value))):
+        fix = "x.data with mask=~np.ma.getmaskarray(x), or " * (name == "x")
+        raise BadType(
+            f"{name} is a NumPy masked array, whose mask would be lost; pass {fix}{name}.filled(0)"
+        )
     is_foreign = hasattr(value, "__array__") and not isinstance(value, (Array, np.generic))
     if not (is_foreign or isinstance(value, (list, tuple))) or is_traced(value):
         return value
@@ -41,6 +48,20 @@ def _on_host(value: Any) -> Any:
     return value
 
 
+def _has_masked_entries(value: Any) -> bool:
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+
+
+def unmasked(x: Any, mask: Any) -> Any:
+    """The data of a NumPy masked array, if `mask` leaves out all that its own mask does."""
+    if _has_masked_entries(x) and mask is not None and not is_traced(mask):
+        keep = np.asarray(flags(mask)) != 0
+        with contextlib.suppress(ValueError):  # a mask that does not fit is refused later
+            if not (x.mask & keep.reshape(keep.shape + (1,) * (x.ndim - keep.ndim))).any():
+                return x.data
+    return x
+
+
 def _has_wide_integers(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.dtype.itemsize > 4
 
@@ -50,7 +71,7 @@ def array(name: str, value: Any) -> Array:
         if jnp.issubdtype(value.dtype, jax.dtypes.extended):
             raise BadType(f"{name} has dtype {value.dtype}; pass an array of numbers")
         return value
-    value = _on_host(value)
+    value = _on_host(name, value)
     if _has_wide_integers(value):
         room = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
         if not room.min <= value.min(initial=0) <= value.max(initial=0) <= room.max:
@@ -65,6 +86,21 @@ def array(name: str, value: Any) -> Array:
     raise BadType(f"{show(name, value)} is not an array; pass an array of numbers")
 
 
+def arrays(value: Any) -> Any:
+    """A pytree of arrays of one shape, in which nested lists of numbers are one array."""
+
+    def holds_scalars(entry: Any) -> bool:
+        if type(entry) in (list, tuple):
+            return all(map(holds_scalars, entry))
+        return np.isscalar(entry) or getattr(entry, "shape", None) == ()
+
+    found = jax.tree.map(lambda leaf: array("x", leaf), value, is_leaf=holds_scalars)
+    shapes = list(dict.fromkeys(leaf.shape for leaf in jax.tree.leaves(found)))
+    if len(shapes) != 1:
+        raise BadValue(f"x holds arrays of shapes {shapes}; pass arrays of one shape")
+    return found
+
+
 def ordered(value: Any, name: str = "x") -> Array:
     """The input of an op that compares its elements."""
     x = array(name, value)
@@ -75,7 +111,7 @@ def ordered(value: Any, name: str = "x") -> Array:
 
 def flags(value: Any) -> Array:
     """A mask, whatever its shape."""
-    if _has_wide_integers(value := _on_host(value)):
+    if _has_wide_integers(value := _on_host("mask", value)):
         value = value != 0  # before JAX narrows it to 32 bits
     keep = array("mask", value)
     if keep.dtype.kind not in "biu":
@@ -104,7 +140,7 @@ def _per_element(name: str, found: Array, plan: Plan) -> Array:
 
 def integers(name: str, value: Any, advice: str) -> Array:
     """Indices or ids. Those that JAX would wrap into 32 bits become -1."""
-    if _has_wide_integers(value := _on_host(value)):
+    if _has_wide_integers(value := _on_host(name, value)):
         value = np.where((value < 0) | (value > MAX_SIZE), -1, value.astype(np.int64))
     at = array(name, value)
     if at.dtype.kind not in "iu":
@@ -161,15 +197,15 @@ def padding_value(value: Any, x: Array, axes: tuple[int, ...]) -> Any:
     return fill("value", value, x.dtype, resized(x.shape, dict.fromkeys(axes, 1)))
 
 
-def as_tuples(name: str, value: Any, parse: Callable[[Any], Any]) -> Any:
+def as_tuples(name: str, value: Any, parse: Callable[[str, Any], Any]) -> Any:
     """A number, or an array of them as nested tuples, which a layer can hash."""
     if is_traced(value):
-        return arguments.plain(name, value)  # which refuses it
+        return arguments.static(name, value)  # which refuses it
 
     def nested(entry: Any) -> Any:
         return tuple(map(nested, entry)) if isinstance(entry, list) else entry
 
-    return nested(_each_number(name, value, parse, None).tolist())
+    return nested(_each_number(name, value, functools.partial(parse, name), None).tolist())
 
 
 def _finite(number: complex) -> bool:
@@ -221,3 +257,41 @@ def numeric_dtype(value: Any) -> np.dtype:
     ):
         raise BadValue(f"{show('dtype', value)} is not a dtype of numbers; use one like 'float32'")
     return found
+
+
+def footprint(value: Any) -> np.ndarray:
+    if is_traced(value):
+        arguments.static("footprint", value)  # which refuses it
+    found = _on_host("footprint", value)
+    if not isinstance(found, (np.ndarray, Array)) or found.dtype.kind not in "biu":
+        raise BadType(
+            f"{show('footprint', value)} is not an array of bools or integers; "
+            "pass one, or tap_weights= to weigh the taps"
+        )
+    found = np.asarray(found)
+    if not found.any():
+        raise BadValue("footprint is all 0; keep at least one tap")
+    return found != 0
+
+
+def flat_footprint(value: Any, pool: WindowPlan, axes: Shape) -> tuple[bool, ...] | None:
+    """As a plan holds it. The axes of `value` are in the order of `axes`."""
+    if value is None:
+        return None
+    return tuple(_by_tap("footprint", footprint(value), pool, axes, "").ravel().tolist())
+
+
+def tap_weights(value: Any, pool: WindowPlan, axes: Shape) -> Array:
+    found = ordered(value, "tap_weights")
+    if len(axes) > 1 and found.ndim == 1 and {*found.shape} == {w.size for w in pool.windows} - {1}:
+        return found
+    fix = ", or one vector if the window has one size beside 1"
+    return _by_tap("tap_weights", found, pool, axes, fix * (len(axes) > 1))
+
+
+def _by_tap(name: str, found: Any, pool: WindowPlan, axes: Shape, fix: str) -> Any:
+    """An array in the window's shape, with its axes put in the order of the input's."""
+    sizes = tuple(pool.windows[pool.axes.index(axis)].size for axis in axes)
+    if found.shape != sizes:
+        raise BadValue(f"{name} has shape {found.shape}; give it the window's, {sizes}{fix}")
+    return found.transpose(np.argsort(axes).tolist())

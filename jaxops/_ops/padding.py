@@ -40,7 +40,7 @@ def pad(
         mode: `"constant"`, `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, as in `numpy.pad`.
         value: What `"constant"` pads with. It may be traced. An array, such as a colour,
             broadcasts to `x`, with length 1 on the padded axes.
-        axes: The axes to pad.
+        axes: The axes to pad. Channels last is `(-3, -2)`, and channels first is `(-2, -1)`.
 
     Returns:
         An array of shape `pad_shape(x.shape, padding, ...)` and the dtype of `x`.
@@ -68,7 +68,7 @@ def pad_to_multiple(
 
     Args:
         multiple: An int, or one per axis. It implies the axes as the `window` of `pool` does.
-        side: `"end"`, `"start"`, or `"both"`, with the odd cell last.
+        side: `"end"`, `"start"`, or `"both"`, with the odd element last.
 
     Returns:
         An array of shape `pad_to_multiple_shape(x.shape, multiple, ...)` and the dtype of `x`.

@@ -1,9 +1,10 @@
-"""Tracing for tools that know only JAX's standard primitives."""
+"""What runs an op: JAX's standard primitives alone, or compiled kernels too."""
 
 from contextlib import AbstractContextManager
 from typing import Literal
 
 from jaxops._kernels.core.settings import portable_target
+from jaxops._kernels.methods.native import library
 from jaxops._plan import arguments
 from jaxops._plan.errors import public
 
@@ -31,5 +32,19 @@ def portable(target: Literal["onnx"] | None = None) -> AbstractContextManager[ob
         5.0
     """
     return portable_target(
-        "plain" if target is None else arguments.choice("target", target, ["onnx"])
+        "standard" if target is None else arguments.choice("target", target, ["onnx"])
     )
+
+
+def has_native_kernels() -> bool:
+    """Whether the compiled CPU kernels are loaded. Without them, some ops are slower.
+
+    They are built when jaxops is installed, if there is a C++ compiler. `JAXOPS_NATIVE=0` in the
+    environment leaves them out, of a build and of a run. Like `jax.devices()`, this starts JAX's
+    backends.
+
+    Examples:
+        >>> jaxops.has_native_kernels() in (True, False)
+        True
+    """
+    return library.is_loaded()

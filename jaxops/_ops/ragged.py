@@ -1,17 +1,18 @@
 """Ragged batches, whose sequences are padded to one length."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.layout import ragged as kernels
 from jaxops._ops import operands
-from jaxops._ops.keywords import spelled_out
+from jaxops._ops.keywords import MaskOptions, spelled_out
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, ShapeLike
 from jaxops._plan.errors import BadType, public
-from jaxops._plan.windows import Geometry, Padding, WindowOptions, lengths_rule, mask_plan
+from jaxops._plan.filters import filter_plan
+from jaxops._plan.windows import Padding, WindowOptions, lengths_rule, mask_plan
 
 
 @spelled_out
@@ -21,7 +22,7 @@ def pool_mask(
     window: Ints,
     *,
     min_count: int = 1,
-    **geometry: Unpack[Geometry],
+    **options: Unpack[MaskOptions],
 ) -> Array:
     """The mask of a pool's output: true where a window keeps at least `min_count` elements.
 
@@ -38,7 +39,12 @@ def pool_mask(
         [[True, False], [True, True]]
     """
     keep, min_count = operands.flags(mask), arguments.integer("min_count", min_count, 1)
-    plan = mask_plan(keep.shape, arguments.shape(shape), window, geometry)
+    geometry: Any = dict(options)
+    footprint, mode = geometry.pop("footprint", None), geometry.pop("padding_mode", None)
+    shape = arguments.shape(shape)
+    pool = mask_plan(keep.shape, shape, window, geometry)
+    axes = WindowOptions(window, **geometry).parsed().pooled_axes(shape)
+    plan = filter_plan(pool, operands.flat_footprint(footprint, pool, axes), mode)
     return kernels.pool_mask(plan, keep, min_count=min_count)
 
 

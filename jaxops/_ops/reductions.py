@@ -1,4 +1,4 @@
-"""Reductions over whole axes."""
+"""Reductions over whole axes: any, or for a global pool the spatial ones."""
 
 from typing import Unpack
 
@@ -6,16 +6,24 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
-from jaxops._ops.keywords import AxisOptions, Names, OwnOptions, taking_any_reduction
+from jaxops._ops.keywords import (
+    AxisOptions,
+    Names,
+    OwnOptions,
+    Reducing,
+    SpatialOptions,
+    taking_any_reduction,
+)
+from jaxops._ops.operands import Numbers
 from jaxops._ops.windows import pool
 from jaxops._plan.arguments import Ints
-from jaxops._plan.reductions import reduce_options
+from jaxops._plan.reductions import global_options, reduce_options
 
 
 @taking_any_reduction
 def reduce(
     x: ArrayLike,
-    reduction: str,
+    reduction: Reducing,
     axis: Ints | None = None,
     *,
     keepdims: bool = False,
@@ -68,14 +76,20 @@ def reduce_min(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOpt
 
 
 @named.cell
-def reduce_sum(x: ArrayLike, axis: Ints | None = None, **options: Unpack[AxisOptions]) -> Array:
+def reduce_sum(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    **options: Unpack[AxisOptions],
+) -> Array:
     """The sum over `axis`.
 
     Examples:
         >>> jaxops.reduce_sum(jnp.array([1.0, 2.0, jnp.nan]), mask=jnp.array([1, 1, 0]))
         Array(3., dtype=float32)
     """
-    return reduce(x, "sum", axis, **options)
+    return reduce(x, "sum", axis, weights=weights, **options)
 
 
 @named.cell
@@ -143,3 +157,75 @@ def reduce_std(
         Array(2., dtype=float32)
     """
     return reduce(x, "std", axis, weights=weights, ddof=ddof, **options)
+
+
+@taking_any_reduction
+def global_pool(
+    x: ArrayLike,
+    reduction: Reducing,
+    *,
+    axes: Ints | None = None,
+    keepdims: bool = False,
+    **options: Unpack[OwnOptions],
+) -> Array:
+    """Any reduction over the spatial axes. The reduction and its options are those of `pool`.
+
+    Args:
+        x: An array, by default of shape `(batch, ..., channels)`.
+        axes: The axes to pool. Defaults to all but the first and the last.
+        keepdims: Keep the pooled axes, with length 1.
+        mask: Nonzero where an element takes part. It broadcasts to `x`, and may lack its last axis,
+            as a tokenizer's attention mask does.
+
+    Returns:
+        An array of shape `global_pool_shape(x.shape, ...)`.
+
+    Examples:
+        >>> frames, attention = jnp.array([[[1.0], [5.0], [9.0]]]), jnp.array([[0.5, 0.5, 0.0]])
+        >>> jaxops.global_pool(frames, "std", weights=attention).tolist()
+        [[2.0]]
+    """
+    return cells.apply(x, reduction, global_options(axes, keepdims).plan, options)
+
+
+named_global = Names(pool, global_pool)
+
+
+@named_global.cell
+def global_avg_pool(
+    x: ArrayLike, *, weights: ArrayLike | None = None, **options: Unpack[SpatialOptions]
+) -> Array:
+    """The mean over the spatial axes.
+
+    Examples:
+        >>> jaxops.global_avg_pool(jnp.ones((8, 7, 7, 512))).shape
+        (8, 512)
+    """
+    return global_pool(x, "mean", weights=weights, **options)
+
+
+@named_global.extreme
+def global_max_pool(x: ArrayLike, **options: Unpack[SpatialOptions]) -> Array:
+    """The largest element over the spatial axes.
+
+    Examples:
+        >>> x = jnp.array([[[1.0], [5.0]], [[2.0], [3.0]]])
+        >>> jaxops.global_max_pool(x, mask=jnp.array([[1, 0], [0, 0]]), empty=0).tolist()
+        [[1.0], [0.0]]
+    """
+    return global_pool(x, "max", **options)
+
+
+@named_global.cell
+def gem_pool(
+    x: ArrayLike, *, p: Numbers = 3, eps: float = 1e-6, **options: Unpack[SpatialOptions]
+) -> Array:
+    """The generalised mean over the spatial axes: `mean(maximum(x, eps) ** p) ** (1 / p)`.
+
+    It does not overflow where the result fits.
+
+    Examples:
+        >>> jaxops.gem_pool(jnp.array([50, 60], jnp.float16)).item()
+        55.4375
+    """
+    return global_pool(x, "gem", p=p, eps=eps, **options)

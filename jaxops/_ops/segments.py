@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxops._kernels.reductions import softmax
 from jaxops._ops import cells, operands
-from jaxops._ops.keywords import Names, OwnOptions, SegmentOptions, taking_any_reduction
+from jaxops._ops.keywords import Names, OwnOptions, Reducing, SegmentOptions, taking_any_reduction
 from jaxops._ops.windows import pool
 from jaxops._plan import arguments
 from jaxops._plan.errors import public
@@ -22,7 +22,7 @@ from jaxops._plan.sizes import MAX_SIZE, Shape
 @taking_any_reduction
 def segment_reduce(
     x: ArrayLike,
-    reduction: str,
+    reduction: Reducing,
     segment_ids: ArrayLike,
     num_segments: int,
     *,
@@ -57,7 +57,12 @@ named = Names(pool, segment_reduce)
 
 @named.cell
 def segment_sum(
-    x: ArrayLike, segment_ids: ArrayLike, num_segments: int, **options: Unpack[SegmentOptions]
+    x: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int,
+    *,
+    weights: ArrayLike | None = None,
+    **options: Unpack[SegmentOptions],
 ) -> Array:
     """The sum of each segment.
 
@@ -65,7 +70,7 @@ def segment_sum(
         >>> jaxops.segment_sum(jnp.array([1, 2, 4]), jnp.array([0, 0, 2]), 3)
         Array([3, 0, 4], dtype=int32)
     """
-    return segment_reduce(x, "sum", segment_ids, num_segments, **options)
+    return segment_reduce(x, "sum", segment_ids, num_segments, weights=weights, **options)
 
 
 @named.cell
@@ -186,7 +191,7 @@ def segment_softmax(
         >>> jaxops.segment_softmax(jnp.array([1e+30, 1e+30, 7]), jnp.array([0, 0, 2]), 3)
         Array([0.5, 0.5, 1. ], dtype=float32)
     """
-    x = operands.ordered(x)
+    x = operands.ordered(operands.unmasked(x, mask))
     plan = _plan(segment_ids, num_segments, indices_are_sorted, x.shape)
     plan = dataclasses.replace(plan, per_element=True)
     return softmax.softmax(plan, x, operands.mask(mask, plan))

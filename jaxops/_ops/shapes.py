@@ -4,13 +4,14 @@ from typing import Unpack
 
 from jaxops._ops.keywords import spelled_out
 from jaxops._plan import arguments
-from jaxops._plan.arguments import Ints, OutputShape, Pads, ShapeLike, Sizes
+from jaxops._plan.arguments import Ints, OutputShape, Pads, Scales, ShapeLike, Sizes
 from jaxops._plan.bins import adaptive_options
 from jaxops._plan.errors import public
 from jaxops._plan.padding import fit_options, pad_options
 from jaxops._plan.patches import patch_plan
 from jaxops._plan.reductions import global_options, reduce_options
 from jaxops._plan.regions import region_options
+from jaxops._plan.resizing import resampling, resize_options
 from jaxops._plan.segments import segment_plan
 from jaxops._plan.unpooling import unpool_options
 from jaxops._plan.windows import Geometry, window_plan
@@ -86,6 +87,20 @@ def unpool_shape(shape: ShapeLike, output_size: Ints, *, axes: Ints | None = Non
         (None, 32, 33, 3)
     """
     return unpool_options(output_size, axes).plan(arguments.shape(shape)).output_shape
+
+
+@public
+def resize_shape(
+    shape: ShapeLike, size: Sizes = None, *, scale: Scales = None, axes: Ints | None = None
+) -> OutputShape:
+    """The output shape of `resize`. `None` in `shape` is an unknown size.
+
+    Examples:
+        >>> jaxops.resize_shape((None, 15, 20, 3), scale=1.5)
+        (None, 22, 30, 3)
+    """
+    options = resize_options(size, scale, axes, resampling("linear", False, False))
+    return options.plan(arguments.shape(shape)).output_shape
 
 
 @public

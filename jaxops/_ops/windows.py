@@ -5,21 +5,30 @@ from typing import Any, Unpack
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._ops import cells
-from jaxops._ops.keywords import AnyPoolOptions, Names, PoolOptions, taking_any_reduction
+from jaxops._kernels.core.ranks import Interpolation
+from jaxops._ops import cells, operands
+from jaxops._ops.keywords import AnyPoolOptions, Names, PoolOptions, Reducing, taking_any_reduction
 from jaxops._plan.arguments import Ints
-from jaxops._plan.windows import Geometry, window_plan
+from jaxops._plan.filters import FilterPlan, filter_plan
+from jaxops._plan.sizes import Shape
+from jaxops._plan.windows import Geometry, WindowOptions
 
 
 @taking_any_reduction
-def pool(x: ArrayLike, reduction: str, window: Ints, **options: Unpack[AnyPoolOptions]) -> Array:
+def pool(
+    x: ArrayLike, reduction: Reducing, window: Ints, **options: Unpack[AnyPoolOptions]
+) -> Array:
     """Any reduction over each sliding window. Padding and masked elements take no part.
 
     Args:
-        x: An array of any rank. A max or a min keeps its dtype, and a sum or a product has that of
-            `jnp.sum(x)`. The rest give floats. Half precision accumulates in float32.
+        x: An array of any rank. A reduction that picks an element keeps its dtype, and a sum or a
+            product has that of `jnp.sum(x)`. The rest give floats. Half precision accumulates in
+            float32.
         reduction: `"sum"`, `"prod"`, `"mean"` (or `"avg"`), `"max"`, `"min"`, `"var"`, `"std"`,
-            `"lp"`, `"gem"`, `"logsumexp"`, `"median"` or `"quantile"`, in any letter case.
+            `"lp"`, `"gem"`, `"logsumexp"`, `"median"`, `"quantile"`, `"first"`, `"last"` or
+            `"mode"`, in any letter case. Or your own function `(groups, x)`, as `jaxops.Groups`
+            describes. `x` and the result may then be pytrees, and of the options from `mask` on it
+            takes only `mask`, `empty` and `min_count`.
         window: The window's size. A sequence of n sizes pools the n axes before the last, or
             all axes if `x` has n. An int pools all axes but the first and the last.
         strides: The step between windows. Defaults to `window`.
@@ -27,25 +36,35 @@ def pool(x: ArrayLike, reduction: str, window: Ints, **options: Unpack[AnyPoolOp
             `"same_lower"` and `"causal"`.
         dilation: The step between a window's taps.
         ceil_mode: Keep a last window that overhangs the end.
-        axes: The axes to pool, in the order of the other options. Channels first is `(2, 3)`.
+        axes: The axes to pool, in the order of the other options. Channels first is `(-2, -1)`.
+        footprint: Static bools in the window's shape, with its axes in the order of `axes`. A tap
+            where it is 0 takes no part.
+        tap_weights: For a sum, a mean, a variance or a std, a weight for each tap, shaped as a
+            footprint is. One vector serves each axis whose window is not 1, as an outer product.
+            They multiply `weights`, and may be traced.
+        padding_mode: `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, for padding that copies the
+            input as `pad` does, and takes part. SciPy's `"reflect"` is our `"symmetric"`.
         mask: Nonzero where an element takes part. It broadcasts to `x`, and may lack its last axis.
         empty: The result for a group with too few elements. It defaults to the dtype's least value
             for a max or a log-sum-exp, its greatest for a min, 1 for a product, and otherwise 0.
         min_count: A group that keeps fewer elements is empty, as with pandas' `min_periods`.
-        weights: For a mean, real numbers shaped like a mask, for `sum(weights * x) / sum(weights)`.
-            For a variance or a std, frequencies of 0 or more, whose sum stands for the count.
-            Results are differentiable in them. Unlike a mask, a weight of 0 does not keep NaN out.
+        weights: Real numbers shaped like a mask. A sum is `sum(weights * x)`, and a mean is that
+            over `sum(weights)`. For a variance, a std or a quantile they are frequencies of 0 or
+            more. All but a quantile are differentiable in them. A weight of 0 lets NaN through.
         count_include_pad: For a mean, count the taps on the declared padding in the divisor, as
             PyTorch and Flax do by default. Taps in the overhang of `ceil_mode` never count.
-        return_indices: For a max or a min, also return each winner's flat position over the pooled
-            axes, or -1, as an int32 array of the result's shape.
+        return_indices: For a max, a min, the first or the last, also return that element's flat
+            position over the pooled axes, or -1, as an int32 array of the result's shape.
         ddof: For a variance or a std, divide by the count less this, which defaults to 0. A group
             with `ddof` elements or fewer is empty. pandas' default is 1.
         p: For `"lp"` (2 by default) and `"gem"` (3), a real number above 0, or inf. It may be
             traced, and so learned. An invalid traced `p` gives NaN. For `"gem"` over whole axes,
             an array, such as one exponent per channel, broadcasts to the axes that are not pooled.
         eps: For `"gem"`, the floor under `x`, 0 or more. It defaults to 1e-6.
-        q: For `"quantile"`, a static number from 0 to 1, which has no default.
+        q: For `"quantile"`, a static number from 0 to 1, which has no default. Given a sequence,
+            the result leads with an axis for it.
+        method: For a median or a quantile, NumPy's `"linear"` (the default), `"lower"`, `"higher"`,
+            `"nearest"`, `"midpoint"` or `"inverted_cdf"`. Only the last takes `weights`.
 
     Returns:
         An array of shape `pool_shape(x.shape, window, ...)`.
@@ -57,7 +76,18 @@ def pool(x: ArrayLike, reduction: str, window: Ints, **options: Unpack[AnyPoolOp
     """
     given: dict[str, Any] = dict(options)
     geometry: Any = {key: given.pop(key) for key in Geometry.__annotations__ if key in given}
-    return cells.apply(x, reduction, lambda shape: window_plan(shape, window, geometry), given)
+    footprint, mode = given.pop("footprint", None), given.pop("padding_mode", None)
+    tap_weights = given.pop("tap_weights", None)
+
+    def groups_for(shape: Shape) -> Any:
+        windows = WindowOptions(window, **geometry).parsed()
+        pool, axes = windows.plan(shape), windows.pooled_axes(shape)
+        plan = filter_plan(pool, operands.flat_footprint(footprint, pool, axes), mode)
+        if tap_weights is None:
+            return pool if plan == FilterPlan(pool) else plan
+        return cells.Weighed(plan, operands.tap_weights(tap_weights, pool, axes))
+
+    return cells.apply(x, reduction, groups_for, given)
 
 
 named = Names(pool)
@@ -110,14 +140,16 @@ def avg_pool(
 
 
 @named.cell
-def sum_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Array:
+def sum_pool(
+    x: ArrayLike, window: Ints, *, weights: ArrayLike | None = None, **options: Unpack[PoolOptions]
+) -> Array:
     """The sum of each window. It is added in a tree, never as a difference of running totals.
 
     Examples:
         >>> jaxops.sum_pool(jnp.array([1, 2, 3, 4]), 3, strides=1, padding="causal")
         Array([1, 3, 6, 9], dtype=int32)
     """
-    return pool(x, "sum", window, **options)
+    return pool(x, "sum", window, weights=weights, **options)
 
 
 @named.cell
@@ -183,7 +215,14 @@ def std_pool(
 
 
 @named.cell
-def median_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> Array:
+def median_pool(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    method: Interpolation = "linear",
+    weights: ArrayLike | None = None,
+    **options: Unpack[PoolOptions],
+) -> Array:
     """The median of each window: for an even count, the mean of the middle two.
 
     The gradient goes to the middle element or two, with ties as a stable sort leaves them. A window
@@ -193,4 +232,4 @@ def median_pool(x: ArrayLike, window: Ints, **options: Unpack[PoolOptions]) -> A
         >>> jaxops.median_pool(jnp.array([1, 2, 99, 4, 5]), 3, strides=1, padding="same")
         Array([1.5, 2. , 4. , 5. , 4.5], dtype=float32)
     """
-    return pool(x, "median", window, **options)
+    return pool(x, "median", window, method=method, weights=weights, **options)

@@ -14,6 +14,7 @@ Ints: TypeAlias = int | Sequence[int]
 Pads: TypeAlias = int | Sequence[int | Sequence[int]]
 """One int for all axes, or an int or a (lo, hi) pair per axis."""
 Sizes: TypeAlias = int | Sequence[int | None] | None
+Scales: TypeAlias = float | Sequence[float | None] | None
 ShapeLike: TypeAlias = Sequence[int | None]
 OutputShape: TypeAlias = tuple[int | None, ...]
 
@@ -21,14 +22,14 @@ ParsedInts: TypeAlias = int | tuple[int, ...]
 ParsedPads: TypeAlias = int | tuple[int | tuple[int, int], ...]
 
 
-def plain(name: str, value: Any) -> Any:
+def static(name: str, value: Any) -> Any:
     """`value` with arrays and NumPy scalars as Python's own types, and sequences as tuples."""
     if value is None or isinstance(value, (bool, int, str)):
         return value
     if isinstance(value, (tuple, list, range)):
         if value[64:]:
             raise BadValue(f"{show(name, value)} is too long; give at most one entry per axis")
-        return tuple([plain(name, entry) for entry in value])
+        return tuple([static(name, entry) for entry in value])
     if hasattr(value, "tolist"):
         try:
             listed = value.tolist()
@@ -37,7 +38,7 @@ def plain(name: str, value: Any) -> Any:
                 f"{name} is a traced array, but it must be known while tracing; "
                 "pass a Python value, or list it in jit's static_argnames"
             ) from None
-        return plain(name, listed) if isinstance(listed, list) else listed
+        return static(name, listed) if isinstance(listed, list) else listed
     return value
 
 
@@ -61,17 +62,17 @@ def _each(name: str, value: Any, parse: Callable[[Any], Entry]) -> Entry | tuple
 
 
 def integer(name: str, value: Any, least: int = -MAX_SIZE) -> int:
-    value = plain(name, value)
+    value = static(name, value)
     return _checked(name, value, value, least)
 
 
 def integers(name: str, value: Any, least: int = -MAX_SIZE) -> ParsedInts:
-    value = plain(name, value)
+    value = static(name, value)
     return _each(name, value, lambda entry: _checked(name, value, entry, least))
 
 
 def optional_sizes(name: str, value: Any, least: int = 1) -> int | tuple[int | None, ...] | None:
-    value = plain(name, value)
+    value = static(name, value)
     return _each(
         name, value, lambda size: None if size is None else _checked(name, value, size, least)
     )
@@ -79,7 +80,7 @@ def optional_sizes(name: str, value: Any, least: int = 1) -> int | tuple[int | N
 
 def pads(name: str, value: Any, least: int, *, single_axis: bool) -> ParsedPads:
     """Padding amounts. For a `single_axis`, given as an int, a bare pair is (lo, hi)."""
-    value = plain(name, value)
+    value = static(name, value)
 
     def amount(entry: Any) -> int | tuple[int, int]:
         if not isinstance(entry, tuple):
@@ -99,7 +100,7 @@ def pair(amount: int | tuple[int, int]) -> tuple[int, int]:
 
 
 def flag(name: str, value: Any) -> bool:
-    value = plain(name, value)
+    value = static(name, value)
     if not isinstance(value, int) or value not in (0, 1):
         raise BadType(f"{show(name, value)} is not a flag; use True or False")
     return bool(value)
@@ -116,7 +117,7 @@ def choice(name: str, value: Any, names: Sequence[str]) -> str:
 
 
 def real(name: str, value: Any) -> float:
-    value = plain(name, value)
+    value = static(name, value)
     if isinstance(value, bool) or not isinstance(value, (int, float)):
         raise BadType(f"{show(name, value)} is not a real number; use an int or a float")
     try:
@@ -127,16 +128,16 @@ def real(name: str, value: Any) -> float:
 
 def number(name: str, value: Any) -> complex:
     """A fill value: any one number, or a bool."""
-    value = plain(name, value)
+    value = static(name, value)
     if not isinstance(value, (int, float, complex)):
         raise BadType(f"{show(name, value)} is not a number; use a single number")
     return value
 
 
-def exponent(value: Any) -> float:
-    p = real("p", value)
+def exponent(name: str, value: Any) -> float:
+    p = real(name, value)
     if not p > 0:
-        raise BadValue(f"p={p} is not a valid exponent; use a number above 0, or inf")
+        raise BadValue(f"{name}={p} is not a valid exponent; use a number above 0, or inf")
     return max(p, 1e-30)  # float32 would flush a smaller one to 0, and the results are the same
 
 
@@ -147,15 +148,35 @@ def fraction(name: str, value: Any) -> float:
     return found
 
 
-def epsilon(value: Any) -> float:
-    eps = real("eps", value)
+def scales(name: str, value: Any) -> Any:
+    """A number above 0, or one for each axis, which may be `None`."""
+
+    def scale(entry: Any) -> float | None:
+        if entry is not None and not 0 < real(name, entry) < math.inf:
+            raise BadValue(f"{show(name, value)} is not a scale; use finite numbers above 0")
+        return entry and float(entry)
+
+    return _each(name, static(name, value), scale)
+
+
+def fractions(name: str, value: Any) -> float | tuple[float, ...]:
+    """One, or a sequence of any length."""
+    if isinstance(value, (tuple, list)) or len(getattr(value, "shape", ())) > 0:
+        if not len(value):
+            raise BadValue(f"{name}=() is empty; give a number from 0 to 1, or several")
+        return tuple(fraction(name, entry) for entry in value)
+    return fraction(name, value)
+
+
+def epsilon(name: str, value: Any) -> float:
+    eps = real(name, value)
     if not 0 <= eps < math.inf:
-        raise BadValue(f"eps={eps} is not a valid floor; use a finite number, 0 or more")
+        raise BadValue(f"{name}={eps} is not a valid floor; use a finite number, 0 or more")
     return eps
 
 
 def shape(value: Any, name: str = "shape") -> Shape:
-    value = plain(name, value)
+    value = static(name, value)
     if not isinstance(value, tuple):
         raise BadType(f"{show(name, value)} is not a shape; use a tuple of ints and None")
     for size in value:
@@ -166,3 +187,11 @@ def shape(value: Any, name: str = "shape") -> Shape:
         if size < 0:
             raise BadValue(f"{show(name, value)} holds a negative size; use None for unknown")
     return value
+
+
+class Config:
+    """A dataclass that replaces its fields with their checked, hashable forms."""
+
+    def _store(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)  # it may be frozen

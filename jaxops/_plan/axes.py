@@ -53,7 +53,7 @@ def choose_axes(
     if rank == 2:
         raise BadValue(
             f"axes=None is ambiguous for input shape {shape}; pass axes=0 for "
-            "(length, channels) or axes=1 for (batch, length)"
+            "(length, channels), axes=1 for (batch, length) or axes=(0, 1) for an image"
         )
     return (0,) if rank == 1 else tuple(range(1, rank - 1))
 

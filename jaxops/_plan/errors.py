@@ -96,6 +96,8 @@ def public_method(method: Function) -> Function:
 def unknown_keyword(key: str, names: Sequence[str]) -> str:
     ours = [word for word in OUR_KEYWORDS.get(key, ()) if word in names]
     fix = f"use {ours[0]}=" if ours else f"the arguments are {', '.join(names)}"
+    if key == "where" and ours:
+        fix += ", at the rank of x: a shorter mask lines up with the leading axes, and not the last"
     return f"there is no argument {key}=; {fix}"
 
 

@@ -10,8 +10,10 @@ from jaxops._plan.plans import View, cached
 from jaxops._plan.sizes import MAX_SIZE, Shape, Size, check_growth, is_symbolic, known, resized
 
 PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
+CopyMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap"]
 Side: TypeAlias = Literal["end", "start", "both"]
-PYTORCH_MODES = {"replicate": "edge", "circular": "wrap", "zeros": "constant"}
+OTHER_MODES = {"replicate": "edge", "circular": "wrap", "zeros": "constant"}
+OTHER_MODES |= {"nearest": "edge", "mirror": "reflect"}
 
 
 class Border(NamedTuple):
@@ -96,13 +98,13 @@ def pad_options(padding: Any, mode: Any, axes: Any) -> PadOptions:
             "give one (lo, hi) pair per axis, or pass axes"
         )
     check_lengths(axes, padding=padding)
-    return PadOptions(padding, _mode(mode), axes)
+    return PadOptions(padding, parse_mode(mode), axes)
 
 
-def _mode(mode: Any) -> str:
-    if isinstance(mode, str) and mode.lower() in PYTORCH_MODES:
-        raise BadValue(f"mode={mode!r} is PyTorch's name; use mode={PYTORCH_MODES[mode.lower()]!r}")
-    return arguments.choice("mode", mode, get_args(PadMode))
+def parse_mode(mode: Any, name: str = "mode", modes: Any = PadMode) -> str:
+    if isinstance(mode, str) and (ours := OTHER_MODES.get(mode.lower())) in get_args(modes):
+        raise BadValue(f"{name}={mode!r} is PyTorch's or SciPy's name; use {name}={ours!r}")
+    return arguments.choice(name, mode, get_args(modes))
 
 
 def check_fill_has_effect(mode: str, is_zero: bool, value: object) -> None:
@@ -164,5 +166,5 @@ def fit_options(
         sizes = arguments.integers(name, sizes, 1)
     check_lengths(axes, **{name: sizes})
     return FitOptions(
-        name, sizes, arguments.choice("side", side, get_args(Side)), _mode(mode), axes
+        name, sizes, arguments.choice("side", side, get_args(Side)), parse_mode(mode), axes
     )

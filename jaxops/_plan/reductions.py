@@ -60,7 +60,7 @@ class GlobalOptions(NamedTuple):
 
 
 def reduce_options(axis: Any, keepdims: Any) -> ReduceOptions:
-    axis = arguments.plain("axis", axis)
+    axis = arguments.static("axis", axis)
     if axis != ():  # as in NumPy, no axes is legal
         axis = parse_axes(axis, "axis")
     return ReduceOptions(axis, arguments.flag("keepdims", keepdims))

@@ -55,7 +55,7 @@ def _check_other_axes(cause: str, whole: Shape, shape: Shape, axes: tuple[int, .
 
 
 def unpool_options(output_size: Any, axes: Any) -> UnpoolOptions:
-    output_size, axes = arguments.plain("output_size", output_size), parse_axes(axes)
+    output_size, axes = arguments.static("output_size", output_size), parse_axes(axes)
     if axes is not None and isinstance(output_size, tuple):
         # It may be a whole shape, whose batch is empty, unknown or symbolic.
         return UnpoolOptions(arguments.shape(output_size, "output_size"), axes)

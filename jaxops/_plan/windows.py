@@ -10,7 +10,7 @@ from jaxops._plan.axes import check_lengths, choose_axes, parse_axes, per_axis
 from jaxops._plan.errors import BadValue
 from jaxops._plan.plans import View, cached
 from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import Shape, Size, check_growth, known, resized
+from jaxops._plan.sizes import Shape, Size, ceil_div, check_growth, known, resized
 
 PaddingName: TypeAlias = Literal["valid", "same", "same_lower", "causal"]
 Padding: TypeAlias = PaddingName | Literal["VALID", "SAME", "SAME_LOWER", "CAUSAL"] | Pads
@@ -87,6 +87,19 @@ class WindowPlan(NamedTuple):
     def view(self, axis: int) -> View:
         views = {w.axis: View(w.extent, w.stride, w.lo) for w in self.windows}
         return views.get(axis, View())
+
+    def without_idle_windows(self) -> tuple["WindowPlan", dict[int, tuple[int, int]]]:
+        """The windows that reach the input, and by axis how many before and after them do not."""
+        windows, margins = [], {}
+        for w in self.windows:
+            if known(w.length):
+                first = max(0, ceil_div(w.lo - w.extent + 1, w.stride))
+                stop = min(w.outputs, ceil_div(w.lo + w.length, w.stride))
+                if 0 < stop - first < w.outputs:
+                    margins[w.axis] = first, w.outputs - stop
+                    w = w._replace(lo=w.lo - first * w.stride, outputs=stop - first)
+            windows.append(w)
+        return self._replace(windows=tuple(windows)), margins
 
     def simplest(self) -> "WindowPlan | ReducePlan":
         """The reduction that this is, if its one window is the whole of the pooled axes."""
@@ -231,5 +244,6 @@ def _same_padding(length: Size, extent: int, stride: int) -> Size:
     last = (length - 1) % stride + 1  # elements from the start of the last window on
     if extent >= stride:
         return extent - last
-    # max(extent - last, 0), in arithmetic that a symbolic length supports.
-    return (extent - last) * ((extent - last + stride) // stride)
+    # max(extent - last, 0), as factors that JAX can prove not to be negative for a symbolic length.
+    shifted = extent - last + stride
+    return 0 if extent == 1 else (shifted % stride) * (shifted // stride)

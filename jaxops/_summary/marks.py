@@ -25,10 +25,11 @@ class Exit(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """One of our ops has run. The operands are its input, then its results."""
+    """One of our ops has run. The operands are its inputs, then its results."""
 
     views: tuple[View | None, ...]  # for each input axis
     targets: tuple[int, ...]  # the output axis that each becomes
+    inputs: int
 
 
 mark_p = Primitive("jaxops_mark")
@@ -70,8 +71,8 @@ def marked_call(entry: Entry, function: Callable[..., Any], /, *args: Any, **kwa
     return results
 
 
-def mark_op(plan: Plan, x: Array, results: Any) -> None:
+def mark_op(plan: Plan, x: Any, results: Any) -> None:
     axes = tuple(range(len(plan.shape)))
     sources = plan.output_sharding(axes)  # an axis goes where its sharding goes
     targets = tuple(sources.index(axis) if axis in sources else axis for axis in axes)
-    _leave(Reading(tuple(map(plan.view, axes)), targets), (x, results))
+    _leave(Reading(tuple(map(plan.view, axes)), targets, len(jax.tree.leaves(x))), (x, results))

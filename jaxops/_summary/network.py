@@ -57,7 +57,7 @@ def _is_shape(value: Any) -> bool:
 def parse_inputs(given: Sequence[Any], dtype: Any, keywords: dict[str, Any]) -> Inputs:
     dtype, (first, *others) = operands.numeric_dtype(dtype), given
     if isinstance(first, (Array, np.ndarray)) and first.ndim == 1 and first.dtype.kind in "iu":
-        first = arguments.plain("input_shape", first)
+        first = arguments.static("input_shape", first)
 
     def spec(value: Any) -> Any:
         if isinstance(value, (bool, str)):

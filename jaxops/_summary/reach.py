@@ -13,10 +13,14 @@ from jaxops._plan.plans import WHOLE_AXIS
 from jaxops._summary.marks import Reading
 
 ELEMENTWISE = """
-    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type
-    copy cos cosh div eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log
-    log1p logistic lt max min mul name ne neg not or pow reduce_precision rem round rsqrt select_n
-    sharding_constraint sign sin sinh sqrt square stop_gradient sub tan tanh xor
+    abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
+    bessel_i0e bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh cospi
+    digamma div eq erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igammac
+    imag integer_pow is_finite le lgamma log log1p log2 log2p1 logistic lt max min mul name ne neg
+    nextafter not one_minus_square or polygamma polynomial population_count pow real
+    reduce_precision rem reshard round rsqrt select_n sharding_constraint shift_left
+    shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square stage stop_gradient
+    sub tan tanh tanpi xor zeta
 """.split()  # noqa: SIM905
 REDUCTIONS = ["argmax", "argmin", "reduce"]
 REDUCTIONS += [f"reduce_{op}" for op in ("and", "max", "min", "or", "prod", "sum")]
@@ -87,8 +91,28 @@ def through(equation: Any, operands: Sequence[Reaches]) -> Reaches:
     moved = [reaches for reaches in moved if not (reaches[0] and reaches[0].reduced)] or moved
     if len(set(map(len, moved))) != 1 or not equation.outvars:
         return unknown(operands)
-    union = functools.partial(_union, equation.outvars[0].aval.shape)
-    return tuple(functools.reduce(union, reaches) for reaches in zip(*moved, strict=True))
+    return joined(equation.outvars[0].aval.shape, moved)
+
+
+def joined(shape: Sequence[int], operands: Sequence[Sequence[Reach | None]]) -> Reaches:
+    """Behind an elementwise function of arrays of one shape."""
+    each = zip(*filter(None, operands), strict=True)
+    return tuple(functools.reduce(functools.partial(_union, shape), reaches) for reaches in each)
+
+
+def padded(body: Any, reaches: Reaches) -> Reaches | None:
+    """Behind the body of a `jnp.pad` that copies, which joins pieces to both ends of each axis."""
+    whole, before = body.invars[0], [0] * len(body.invars[0].aval.shape)
+    for equation in body.eqns:
+        if equation.primitive.name == "concatenate" and whole in equation.invars:
+            axis, pieces = equation.params["dimension"], equation.invars
+            before[axis] += sum(piece.aval.shape[axis] for piece in pieces[: pieces.index(whole)])
+            whole = equation.outvars[0]
+    if whole is not body.outvars[0]:
+        return None
+    return tuple(
+        r.windowed(1, 1, before[r.axis]) if r and r.axis is not None else r for r in reaches
+    )
 
 
 def uncontracted(equation: Any, operands: Sequence[Reaches]) -> list[Reaches]:
@@ -200,6 +224,8 @@ def _dot_axes(equation: Any, position: int) -> list[int | None]:
 
 
 def _reshaped(old: Sequence[int], new: Sequence[int], reach: Reach, axis: int) -> Reach | None:
+    if 0 in old:
+        return None
     if old[axis] == 1:
         return reach if axis == 0 and new[:1] == (1,) else reach.collapsed(old)
     before, through = math.prod(old[:axis]), math.prod(old[: axis + 1])

@@ -18,8 +18,10 @@ from jaxops._summary.marks import Entry, Exit, Path, Reading, mark_op, mark_p
 from jaxops._summary.network import Network
 from jaxops._summary.reach import Reaches
 
-CALLS: tuple[str, ...] = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
+CALLS: tuple[str, ...] = ("jit", "closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call")
 CALLS += ("checkpoint", "remat2", "call_hi_primitive")  # the last, under JAX's coming defaults
+# Primitives that give each of their operands back.
+PASSED_ON = ("optimization_barrier", "device_put")
 # Primitives whose results XLA stores. The last is the CPU's barrier.
 STORED: tuple[str, ...] = ("conv_general_dilated", "dot_general", "reduce_window_sum")
 STORED += ("while" if CPU_NEEDS_FENCE else "optimization_barrier",)
@@ -112,8 +114,8 @@ class _Reader:
             if equation.primitive is not mark_p:
                 found.update(zip(equation.outvars, self._results(equation, operands), strict=True))
             elif isinstance(mark, Reading):
-                x, *results = equation.invars
-                seen = reach.viewed(mark, x.aval.shape, operands[0])
+                shape, results = equation.invars[0].aval.shape, equation.invars[mark.inputs :]
+                seen = reach.viewed(mark, shape, reach.joined(shape, operands[: mark.inputs]))
                 found.update(dict.fromkeys(_variables(results), seen))
             elif isinstance(mark, Entry):
                 self._enter(mark, _variables(equation.invars))
@@ -150,6 +152,9 @@ class _Reader:
         self.fixed.update(equation.outvars if all(is_fixed) else ())
         if name == "dot_general" and any(is_fixed):
             operands = reach.uncontracted(equation, operands)
+        is_pad = name == "jit" and equation.params["name"] == "_pad"
+        if is_pad and (padded := reach.padded(inner[0], operands[0])):
+            return [padded]
         if name in CALLS and inner and len(inner[0].invars) == len(operands):
             self.fixed -= set(inner[0].invars)
             self.fixed.update(itertools.compress(inner[0].invars, is_fixed))
@@ -157,6 +162,8 @@ class _Reader:
             pairs = zip(equation.outvars, inner[0].outvars, strict=True)
             self.counted.update(v for v, own in pairs if set(_variables([own])) & self.counted)
             return results
+        if name in PASSED_ON:
+            return operands
         if name == "scan":
             return self._scanned(equation, inner[0], operands)
         for program in inner:  # for the calls that it holds

@@ -100,10 +100,11 @@ def pool(
     x = operands.array("inputs", inputs)
     if not callable(reduce_fn):
         raise BadType(f"{show('reduce_fn', reduce_fn)} is not a function; use one like jax.lax.max")
-    start = operands.fill("init", init, x.dtype)
+    given = None if operands.is_traced(init) else arguments.number("init", init)
     for functions, identity, ours in _KNOWN_FOLDS:
-        if reduce_fn in functions and not operands.is_traced(start) and start == identity:
+        if reduce_fn in functions and given == identity:  # which may be -inf beside integers
             return _pool(ours, x, window_shape, strides, padding).astype(x.dtype)
+    start = operands.fill("init", init, x.dtype)
 
     def fold(x: Array, window: Any, **geometry: Any) -> Array:
         by_axis = {w.axis: w for w in window_plan(x.shape, window, geometry).windows}  # type: ignore[arg-type]
@@ -140,5 +141,5 @@ def _pool(
         if min(map(min, pairs)) < 0:
             x = jaxops.pad(x, [(min(lo, 0), min(hi, 0)) for lo, hi in pairs])
         padding = [(max(lo, 0), max(hi, 0)) for lo, hi in pairs]
-    strides = 1 if arguments.plain("strides", strides) in (None, ()) else strides
+    strides = 1 if arguments.static("strides", strides) in (None, ()) else strides
     return pool(x, window, strides=strides, padding=padding, **options)

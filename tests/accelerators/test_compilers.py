@@ -64,10 +64,16 @@ def test_a_resnet_stem_on_tpu():
 OVER_THEIR_LIMIT = {
     "mean_uneven_bins": (1.5, 1.6),
     "median_window9s1": (1.25, 1.5),
+    "mode_last": (1.4, 1.25),
+    "mode_middle": (1.5, 1.25),
+    "mode_segments": (1.4, 1.25),
+    "mode_tiles2": (2.2, 1.25),
+    "mode_window3s2": (3.9, 3.9),
     "overlap_add": (1.25, 1.4),
     "prod_segments": (14, 9),
     "prod_tiles2": (2.25, 3),
     "roi_align": (1.5, 1.25),
+    "unpool": (1.8, 1.25),
 }
 
 

@@ -16,9 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")  # jax2onnx imports much that 
 
 NAMES = sorted({*catalogue.RELEASED, *catalogue.COVER})
 # The manual lists these.
-JET_REFUSES = [name for name in NAMES if "median" in name or "quantile" in name]
-ONNX_REFUSES = ("max_unpool", "segment_max", "segment_min", "segment_prod", "segment_softmax")
-ONNX_REFUSES += ("segment_reduce:logsumexp", "segment_reduce:median", "segment_reduce:quantile")
+JET_REFUSES = [name for name in NAMES if any(n in name for n in ("median", "quantile", "mode"))]
+ONNX_REFUSES = ("max_unpool",)
 
 
 def through_onnx(function, x):

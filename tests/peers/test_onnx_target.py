@@ -17,7 +17,7 @@ from jaxops.compat import flax as drop_in
 pytestmark = pytest.mark.filterwarnings("ignore")  # jax2onnx imports much that is deprecated
 
 # The manual lists these.
-REFUSED = ("max_unpool", "segment_prod", "segment_reduce:median", "segment_reduce:quantile")
+REFUSED = ("max_unpool",)
 LAYOUT = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity")
 
 
@@ -57,23 +57,28 @@ STEM = {"window": 3, "strides": 2, "padding": 1}
 @pytest.mark.parametrize(
     ("name", "shape", "options", "nodes"),
     [
-        ("max_pool", IMAGES, {"window": 2}, "MaxPool"),
-        ("max_pool", IMAGES, STEM, "Pad MaxPool"),
-        ("max_pool", IMAGES, STEM | {"ceil_mode": True, "axes": (-2, -1)}, "MaxPool"),
-        ("max_pool", IMAGES, STEM | {"dilation": 2}, "Pad MaxPool"),
-        ("max_pool", IMAGES, {"window": 3, "axes": 1}, "MaxPool"),
-        ("max_pool", SERIES, {"window": 11, "strides": 1, "padding": "causal"}, "Pad MaxPool"),
-        ("max_pool", IMAGES, STEM | {"padding": "same"}, "MaxPool"),
-        ("max_pool", IMAGES, {"window": 2, "strides": 5, "padding": "same"}, "MaxPool"),
-        ("max_pool", IMAGES, {"window": 2, "strides": 4, "padding": "same"}, "Pad MaxPool"),
-        ("min_pool", IMAGES, {"window": 3}, "Neg MaxPool Neg"),
+        ("max_pool", IMAGES, {"window": 2}, "Mul MaxPool Mul"),
+        ("max_pool", IMAGES, STEM, "Mul Pad MaxPool Mul"),
+        ("max_pool", IMAGES, STEM | {"ceil_mode": True, "axes": (-2, -1)}, "Mul MaxPool Mul"),
+        ("max_pool", IMAGES, STEM | {"dilation": 2}, "Mul Pad MaxPool Mul"),
+        ("max_pool", IMAGES, {"window": 3, "axes": 1}, "Mul MaxPool Mul"),
+        (
+            "max_pool",
+            SERIES,
+            {"window": 11, "strides": 1, "padding": "causal"},
+            "Mul Pad MaxPool Mul",
+        ),
+        ("max_pool", IMAGES, STEM | {"padding": "same"}, "Mul MaxPool Mul"),
+        ("max_pool", IMAGES, {"window": 2, "strides": 5, "padding": "same"}, "Mul MaxPool Mul"),
+        ("max_pool", IMAGES, {"window": 2, "strides": 4, "padding": "same"}, "Mul Pad MaxPool Mul"),
+        ("min_pool", IMAGES, {"window": 3}, "Mul MaxPool Mul"),
         ("avg_pool", IMAGES, {"window": 3}, "AveragePool"),
         ("avg_pool", IMAGES, STEM, "Pad AveragePool Mul Div"),
         ("avg_pool", IMAGES, STEM | {"count_include_pad": True}, "Pad AveragePool Mul Div"),
         ("avg_pool", IMAGES, STEM | {"dilation": 2}, "Pad Conv Div"),
         ("avg_pool", (2, 4, 6, 6, 3), {"window": 2}, "AveragePool"),
-        ("sum_pool", SERIES, {"window": 5, "strides": 1}, "AveragePool Mul"),
-        ("adaptive_max_pool", IMAGES, {"output_size": 3}, "MaxPool"),
+        ("sum_pool", SERIES, {"window": 5, "strides": 1}, "Conv"),
+        ("adaptive_max_pool", IMAGES, {"output_size": 3}, "Mul MaxPool Mul"),
         ("global_max_pool", IMAGES, {}, "ReduceMax"),
         ("global_avg_pool", IMAGES, {}, "ReduceSum Div"),
         ("reduce_prod", IMAGES, {"axis": 2}, "ReduceProd"),
@@ -111,9 +116,56 @@ def test_a_mask_that_comes_from_the_input(name):
     assert_values(converted(case.x), case.expected)
 
 
-def test_a_pooled_mask():
-    converted = Converted(lambda x: jaxops.pool_mask(x > 0, x.shape, 2), (1, 4, 1))
-    assert converted(np.float32([0, 1, 0, 0]).reshape(1, 4, 1)).ravel().tolist() == [True, False]
+@pytest.mark.parametrize("window", [2, 41, 47])
+def test_a_pooled_mask_counts_exactly(window):
+    x = np.float32(np.arange(2 * window) == 1).reshape(1, -1, 1)
+    converted = Converted(lambda x: jaxops.pool_mask(x > 0, x.shape, window), x.shape)
+    assert converted(x).ravel().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"window": 2},
+        {"window": 5, "strides": 1},
+        STEM,
+        *(STEM | more for more in ({"padding": 0}, {"padding": "same"}, {"ceil_mode": True})),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_a_symbolic_height_and_width(name, options):
+    converted = Converted(lambda x: catalogue.function(name)(x, **options), (1, "H", "W", 3))
+    for shape in (IMAGES, (1, 7, 16, 3)):
+        x = sample(shape=shape) - 1
+        assert_values(converted(x), catalogue.expect(name, x, **options))
+
+
+@pytest.mark.parametrize("name", ["segment_sum", "segment_mean"])
+def test_a_symbolic_number_of_elements(name):
+    converted = Converted(lambda x: catalogue.function(name)(x, x[:, 0].astype("int32"), 4), (1, 2))
+    for count in (3, 2500):
+        x = 3 * sample(shape=(count, 2))
+        expected = catalogue.expect(name, x, segment_ids=np.int32(x[:, 0]), num_segments=4)
+        assert_values(converted(x), expected)
+
+
+def test_the_lengths_of_a_symbolic_batch():
+    converted = Converted(lambda n: jaxops.pool_lengths(n.astype("int32"), 3, strides=2), (1,))
+    assert converted(np.float32([0, 2, 7, 12])).tolist() == [0, 0, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (catalogue.op("max_unpool"), catalogue.SHAPE),
+        (lambda x: jaxops.reduce(x, "median", 1), (1, "N")),
+        (lambda x: abs(jaxops.sum_pool(x * 1j, 2)), SERIES),
+    ],
+)
+def test_what_cannot_be_converted_is_refused(function, shape):
+    with pytest.raises(ValueError, match="does not convert to ONNX, because"):
+        Converted(function, shape, batch=shape[0])
 
 
 class ResNet(nnx.Module):
@@ -144,8 +196,8 @@ def test_a_resnet_runs_at_two_batch_sizes():
         np.testing.assert_allclose(converted(x), model(x), atol=1e-5)
 
 
-def test_the_flax_drop_in_is_one_node():
+def test_the_flax_drop_in_is_one_pool():
     converted = Converted(lambda x: drop_in.max_pool(x, (3, 3), (2, 2), "SAME"))
-    assert converted.nodes == ["MaxPool"]
+    assert converted.nodes == ["Mul", "MaxPool", "Mul"]
     expected = catalogue.expect("max_pool", sample(), window=3, strides=2, padding="same")
     assert_values(converted(sample()), expected)

@@ -148,3 +148,26 @@ def test_onnx_indices_are_flat_over_all_axes():
     _, theirs = ReferenceEvaluator(pool).run(None, {"x": FIRST})
     _, ours = jaxops.max_pool(FIRST, 2, axes=(-2, -1), return_indices=True)
     np.testing.assert_array_equal(ours + 64 * np.arange(6).reshape(2, 3, 1, 1), theirs)
+
+
+def test_what_is_nan_elsewhere_is_empty_here():
+    import tensorflow as tf
+
+    one, nothing = np.float32([[[2]]]), np.zeros((1, 1), bool)
+    assert torch.tensor(one).std().isnan()
+    assert jaxops.reduce_std(one, ddof=1) == 0
+    assert np.isnan(tf.keras.layers.GlobalAveragePooling1D()(one, mask=nothing))
+    assert jaxops.global_avg_pool(one, mask=nothing) == 0
+    lowest = np.full(2, -np.inf, np.float32)
+    assert torch.func.grad(lambda x: x.logsumexp(0))(torch.tensor(lowest)).isnan().all()
+    assert not jax.grad(jaxops.reduce)(lowest, "logsumexp").any()
+
+
+def test_xarray_keeps_inf_scipy_keeps_integers_and_geometric_clamps():
+    from torch_geometric.nn import StdAggregation
+
+    assert xr.DataArray([1, np.inf], dims="t").coarsen(t=2).mean() == np.inf
+    assert ndimage.uniform_filter(np.int32([1, 2]), 2, mode="wrap").tolist() == [1, 1]
+    close = np.float32([[0], [0.002]])
+    assert StdAggregation()(torch.tensor(close), torch.tensor([0, 0])) == 0
+    assert_close(jaxops.segment_std(close, [0, 0], 1), [[0.001]])

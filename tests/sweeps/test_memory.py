@@ -9,6 +9,7 @@ from catalogue import COVER, OPS
 from compare import training_step
 
 import jaxops
+from jaxops._kernels.reductions.table import REDUCTIONS
 
 
 def spec(*shape, dtype="float32"):
@@ -39,6 +40,10 @@ LOPSIDED = {
     kinds.Windows: {
         "nearly as long as its input": ((1, N, 1), {"window": N - 200, "strides": 1}),
         "a huge stride": ((1, 100, 1), {"window": 60, "strides": 2**31 - 1}),
+        "mostly padding alone": (
+            (1, 1, N, 1),
+            {"window": (2, N), "padding": ((1000, 1000), (0, 0))},
+        ),
         "far apart in the padding": (
             (1, 100, 1),
             {"window": 3, "strides": 10**8, "padding": 10**8},
@@ -73,6 +78,10 @@ LOPSIDED = {
             (1, 4096, 4096, 1),
             {"boxes": np.ones((10000, 5), np.float32), "output_size": 32},
         )
+    },
+    kinds.Resizes: {
+        "one axis shrinks and one grows": ((20000, 7), {"size": (3, 3000), "antialias": True}),
+        "both are long": ((1, N, 1), {"size": N + 1, "method": "cubic"}),
     },
     kinds.Pads: {"many laps": ((1, 3, 1), {"padding": N, "mode": "reflect"})},
     kinds.Multiples: {"many laps": ((1, 3, 1), {"multiple": N, "mode": "wrap"})},
@@ -110,6 +119,23 @@ def test_windows_of_a_thousand(reduction, options, limit):
     x = spec(2, 20000, 4)
     step = jax.jit(jax.value_and_grad(op, (0, 1))).lower(x, x)
     assert step.compile().memory_analysis().temp_size_in_bytes < limit * size(x)
+
+
+DISK = np.hypot(*np.ogrid[-15:16, -15:16]) <= 15
+
+
+@pytest.mark.parametrize(
+    ("reduction", "options"),
+    [(reduction, {"footprint": DISK}) for reduction in REDUCTIONS if reduction != "quantile"]
+    + [(name, {"tap_weights": w}) for name in ("mean", "std") for w in (DISK + 0.5, np.ones(31))],
+)
+def test_a_large_filter(reduction, options):
+    def op(x):
+        return jaxops.pool(x, reduction, 31, strides=1, padding="same", **options).sum()
+
+    x = spec(1, 256, 256, 1)
+    step = jax.jit(jax.value_and_grad(op)).lower(x)
+    assert step.compile().memory_analysis().temp_size_in_bytes < 100 * size(x)
 
 
 MAPPED = {

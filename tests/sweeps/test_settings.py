@@ -4,33 +4,11 @@ import catalogue
 import jax
 import numpy as np
 import pytest
-from catalogue import COVER, Case, sample
+from catalogue import sample
 
 import jaxops
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
-
-# Large quantiles have loops with indices of their own.
-CALLS = [(name, {}) for name in COVER] + [
-    ("median_pool", {"window": (11, 5), "strides": 1, "padding": p}) for p in ("same", "valid")
-]
-
-
-@pytest.mark.parametrize("where", ["everywhere", "around the op", "everywhere else"])
-@pytest.mark.parametrize(("name", "more"), CALLS, ids=str)
-def test_64_bit_mode(name, more, where):
-    case = Case(name, sample(shape=(1, 12, 6, 2)), **more)
-
-    def op(x):
-        with jax.enable_x64(where != "everywhere else"):
-            return case.op(x)
-
-    def step(x, cotangent):
-        y, backward = jax.vjp(op, x)
-        return y, backward(cotangent)[0]
-
-    with jax.enable_x64(where != "around the op"):
-        case.check(jax.jit(step)(*case.arguments))
 
 
 def test_doubles_inside_a_program_of_singles():

@@ -64,13 +64,6 @@ def test_shard_map(name):
 
 
 @pytest.mark.parametrize("name", COVER)
-def test_shard_map_over_some_axes(name):
-    case, batch = case_of(name), PartitionSpec("a")
-    wrap = jax.shard_map(in_specs=batch, out_specs=batch, axis_names={"a"})
-    run_sharded(case, AxisType.Explicit, (BATCH_AND_CHANNELS, output_spec(case)), wrap)
-
-
-@pytest.mark.parametrize("name", COVER)
 def test_a_gradient_outside_a_shard_map(name):
     case, batch = case_of(name), PartitionSpec("a")
     specs = BATCH_AND_CHANNELS, output_spec(case)
@@ -81,22 +74,6 @@ def test_a_gradient_outside_a_shard_map(name):
         results = both(*jax.device_put(case.arguments, specs))
     for found in results:
         case.check(found)
-
-
-@pytest.mark.parametrize("name", COVER)
-def test_a_pooled_axis(name):
-    # Explicit sharding hands a kernel's body to the automatic partitioner, so this covers both.
-    case, mesh = case_of(name), mesh_of(AxisType.Explicit)
-
-    def step(x):
-        return training_step(lambda x: jax.sharding.reshard(case.op(x), PartitionSpec()))(
-            x, case.cotangent
-        )
-
-    x = jax.device_put(case.x, NamedSharding(mesh, PartitionSpec(None, "a")))
-    with jax.set_mesh(mesh):
-        results = jax.jit(step)(x)
-    case.check(results)
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])

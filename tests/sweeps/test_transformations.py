@@ -24,7 +24,7 @@ def test_derivatives_match_finite_differences(name):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in catalogue.taking("weights", CHECKED) if "std" not in n]
+    "name", [n for n in CHECKED if catalogue.takes_weights(n, {}) and "std" not in n]
 )
 def test_derivatives_of_the_weights(name):
     x, weights = sample(0, SMALL, "float64"), sample(1, (1, 12, 6, 1), "float64")
@@ -83,7 +83,7 @@ def test_vmap_checkpoint_and_scan(name):
 
 MAPPED = {
     "mask": np.random.default_rng(0).random((2, 1, 12, 6, 1)) < 0.5,
-    "weights": np.random.default_rng(0).random((2, 1, 12, 6), np.float32),
+    "weights": np.random.default_rng(0).random((2, 1, 12, 6, 1), np.float32),
     "indices": np.random.default_rng(0).integers(-1, 84, (2, *SMALL)),
     "p": np.float32([1.5, 4]),
     "segment_ids": np.random.default_rng(0).integers(-1, 7, (2, 1, 12)),
@@ -95,13 +95,15 @@ MAPPED = {
     ("key", "name"), [(k, name) for k in MAPPED for name in catalogue.taking(k)]
 )
 def test_vmap_over_the_other_arrays(key, name):
-    cases = [Case(name, sample(shape=SMALL), **{key: value}) for value in MAPPED[key]]
+    needs_method = key == "weights" and not catalogue.takes_weights(name, {})
+    more = {"method": "inverted_cdf"} if needs_method else {}
+    cases = [Case(name, sample(shape=SMALL), **{key: value}, **more) for value in MAPPED[key]]
 
     def step(value):
-        return training_step(catalogue.op(name, **{key: value}))(*cases[0].arguments)
+        return training_step(catalogue.op(name, **{key: value}, **more))(*cases[0].arguments)
 
     def shared(x):  # the gradient is outside the vmap, and so adds up over it
-        return jax.vmap(lambda value: catalogue.op(name, **{key: value})(x))(MAPPED[key])
+        return jax.vmap(lambda value: catalogue.op(name, **{key: value}, **more)(x))(MAPPED[key])
 
     def both():
         x, cotangent = cases[0].arguments

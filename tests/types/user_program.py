@@ -31,6 +31,21 @@ def functions(x: Array, ids: Array, indexed: bool) -> None:
     jaxops.avg_pool(x, 2, stride=2)  # type: ignore[call-arg]
 
 
+def spread(groups: jaxops.Groups, x: Array) -> Array:
+    return groups.reduce(x, "max") - groups.reduce(x, "min") / groups.count()
+
+
+def filters_and_functions(x: Array, ids: Array) -> None:
+    jaxops.pool(x, spread, 3, strides=1, min_count=2)
+    jaxops.segment_reduce(x, spread, ids, 4)
+    jaxops.nnx.Pool(spread, 3)
+    assert_type(jaxops.reduce(x, "quantile", q=[0.1, 0.9], method="lower"), Array)
+    assert_type(jaxops.avg_pool(x, 3, tap_weights=[1, 2, 1], padding_mode="wrap"), Array)
+    assert_type(jaxops.max_pool(x, 3, footprint=[1, 0, 1]), Array)
+    assert_type(jaxops.resize(x, scale=2, method="bilinear"), Array)
+    jaxops.max_pool(x, 3, padding_mode="mirror")  # type: ignore[call-overload]
+
+
 def layers(x: Array) -> None:
     assert_type(jaxops.nnx.MaxPool(2, strides=1)(x), Array)
     assert_type(jaxops.nnx.MaxPool(2, return_indices=True)(x), tuple[Array, Array])

@@ -29,7 +29,7 @@ class NoBarrier:
         """`x`, computed once and kept in memory."""
         return x
 
-    def reading(self, function: Callable[[Array], Any], x: Array) -> Any:
+    def with_materialized(self, function: Callable[[Array], Any], x: Array) -> Any:
         """`function(x)`, in which every read of `x` gives the very same numbers."""
         return function(self(x))
 
@@ -50,7 +50,7 @@ class Fence(NoBarrier):
     def __call__(self, x: Array) -> Array:
         return _idle_loop(x)
 
-    def reading(self, function: Callable[[Array], Any], x: Array) -> Any:
+    def with_materialized(self, function: Callable[[Array], Any], x: Array) -> Any:
         # The loop would copy an `x` that is an argument or has other readers. A branch does not.
         function = jax.jit(function)
 

@@ -7,21 +7,29 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 
-def mean_dtype(dtype: DTypeLike) -> np.dtype:
-    """The dtype of an average or a norm."""
+def own_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype of a result that is one of the elements."""
+    return np.dtype(dtype)
+
+
+def mean_dtype(dtype: DTypeLike, *weights: DTypeLike) -> np.dtype:
+    """The dtype of an average or a norm, which weights do not change."""
     dtype = np.dtype(dtype)
     if jnp.issubdtype(dtype, jnp.inexact):
         return dtype
     return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
 
 
-def real_dtype(dtype: DTypeLike) -> np.dtype:
+def real_dtype(dtype: DTypeLike, *weights: DTypeLike) -> np.dtype:
     """The dtype of a magnitude."""
     return jnp.finfo(mean_dtype(dtype)).dtype
 
 
-def sum_dtype(dtype: DTypeLike) -> np.dtype:
+def sum_dtype(dtype: DTypeLike, *weights: DTypeLike) -> np.dtype:
     """The dtype of a sum or a product."""
+    if weights:
+        with jax.numpy_dtype_promotion("standard"):
+            dtype = jnp.result_type(*map(sum_dtype, (dtype, *weights)))
     return jax.eval_shape(jnp.sum, jax.ShapeDtypeStruct((1,), dtype)).dtype
 
 
@@ -48,5 +56,5 @@ def difference(a: Array, b: Array) -> Array:
     dtype = mean_dtype(a.dtype)
     if a.dtype.itemsize < 4:
         return a.astype(dtype) - b.astype(dtype)
-    distance = (jnp.maximum(a, b) - jnp.minimum(a, b)).view(f"uint{8 * a.dtype.itemsize}")
+    distance = (jnp.maximum(a, b) - jnp.minimum(a, b)).astype(f"uint{8 * a.dtype.itemsize}")
     return jnp.where(a < b, -distance.astype(dtype), distance.astype(dtype))

@@ -1,7 +1,8 @@
 """Positions along an axis, and reads at them, in the forms that XLA fuses well."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxops._kernels.core.settings import portable_target
-from jaxops._plan.sizes import Shape, Size, known, resized
+from jaxops._kernels.core.settings import is_portable, shards
+from jaxops._plan.sizes import MAX_SIZE, Shape, Size, known, resized
 
 CPU_COPIES_GATHERS = jax.__version_info__ >= (0, 12, 1)
 
@@ -59,7 +60,7 @@ def take_in_order(x: Array, indices: Any, axis: int) -> Array:
 
     With indices for each position on the axes before, it writes the result as it lies in memory.
     """
-    if not CPU_COPIES_GATHERS:
+    if is_portable() or not CPU_COPIES_GATHERS:
         return take(x, indices, axis)
     before, after = tuple(range(axis)), tuple(range(axis + 1, x.ndim))
     indices = lax.broadcast_in_dim(indices, (*x.shape[:axis], indices.shape[0], 1), [axis])
@@ -75,20 +76,49 @@ def take_along(x: Array, indices: Array, axis: int) -> Array:
 def padded(x: Array, fill: Any, amounts: Mapping[int, tuple[Size, Size]]) -> Array:
     """`x` with `(lo, hi)` copies of `fill` on some axes."""
     pairs = resized(((0, 0),) * x.ndim, amounts)
-    if portable_target.value == "onnx":  # jax2onnx refuses `lax.pad` beside a symbolic batch
-        return jnp.pad(x, pairs, constant_values=np.array(fill, x.dtype))
     return lax.pad(x, np.array(fill, x.dtype), [(lo, hi, 0) for lo, hi in pairs])
 
 
+def surrounded(x: Array, value: Any, amounts: Mapping[int, tuple[Size, Size]]) -> Array:
+    """`padded`, with a value that may be traced, or an array with length 1 on the padded axes."""
+    if isinstance(value, (np.ndarray, np.generic)) and not value.ndim:
+        return padded(x, value, amounts)
+    # `lax.pad` takes one number, and fails to differentiate with respect to it alone.
+    inside = jnp.ones([n if axis in amounts else 1 for axis, n in enumerate(x.shape)], bool)
+    value = lax.broadcast_to_rank(value, x.ndim)
+    return jnp.where(padded(inside, False, amounts), padded(x, 0, amounts), value)
+
+
+# XLA's partitioner gives wrong values for a pad that adds both between the elements and at the
+# ends, and for a strided slice of one element. The next two functions and their transposes emit
+# neither. Where whole strides fill an axis they reshape it, or their two steps would send borders.
+
+
 def spaced(x: Array, fill: Any, amounts: Sequence[tuple[int, int, int]]) -> Array:
-    """`lax.pad`, whose padding between the elements a converter does not know."""
-    if portable_target.value is None:
-        return lax.pad(x, np.array(fill, x.dtype), amounts)
+    """`lax.pad`. A converter does not know its padding between the elements."""
+    fills_strides = all(lo + hi == gap and min(lo, hi) >= 0 for lo, hi, gap in amounts)
+    if shards.value > 1 and fills_strides and 0 not in x.shape:
+        for axis, (lo, hi, _) in enumerate(amounts):
+            x = pad_axis(split_axis(x, axis, x.shape[axis], 1), fill, lo, hi, axis + 1)
+            x = lax.collapse(x, axis, axis + 2)
+        return x
+    if not is_portable() and any(gap for *_, gap in amounts):
+        x = lax.pad(x, np.array(fill, x.dtype), [(0, 0, gap) for *_, gap in amounts])
     for axis, (*_, gap) in enumerate(amounts):
-        if gap and (length := x.shape[axis]) > 1:
+        if is_portable() and gap and (length := x.shape[axis]) > 1:
             x = pad_axis(split_axis(x, axis, length, 1), fill, 0, gap, axis + 1)
             x = lax.slice_in_dim(lax.collapse(x, axis, axis + 2), 0, -gap, axis=axis)
     return padded(x, fill, {axis: (lo, hi) for axis, (lo, hi, _) in enumerate(amounts)})
+
+
+def strided(x: Array, start: Size, count: Size, stride: int, axis: int) -> Array:
+    """`count` slabs of `x`, a stride apart."""
+    if count in (0, 1) or stride == 1:
+        return lax.slice_in_dim(x, start, start + count, axis=axis)
+    if shards.value > 1 and count * stride == x.shape[axis]:
+        return lax.index_in_dim(split_axis(x, axis, count, stride), start, axis + 1, False)
+    x = lax.slice_in_dim(x, start, start + (count - 1) * stride + 1, axis=axis)
+    return lax.slice_in_dim(x, 0, None, stride, axis)
 
 
 def pad_axis(x: Array, fill: Any, lo: Size, hi: Size, axis: int) -> Array:
@@ -107,3 +137,34 @@ def full_along(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
 def with_rank(x: Array, rank: int) -> Array:
     """`x` with trailing axes of length 1."""
     return lax.expand_dims(x, range(x.ndim, rank))
+
+
+def multiply_divide(x: Any, factor: int, divisor: int, most: int) -> tuple[Any, ...]:
+    """`divmod(x * factor, divisor)` within 32 bits, for `x` from 0 to `most`."""
+    if not isinstance(x, Array):
+        return tuple(map(np.int32, divmod(int(x) * factor, divisor)))
+    if most * factor <= MAX_SIZE:
+        return lax.div(x * factor, np.int32(divisor)), lax.rem(x * factor, np.int32(divisor))
+    quotient = rest = jnp.zeros_like(x)
+    for bit in range(most.bit_length()):  # long multiplication
+        is_set = lax.rem(lax.div(x, np.int32(1 << bit)), np.int32(2))
+        whole, part = (is_set * amount for amount in divmod(factor << bit, divisor))
+        carries = rest >= divisor - part
+        quotient += whole + carries.astype(np.int32)
+        rest = jnp.where(carries, rest - (divisor - part), rest + part)
+    return quotient, rest
+
+
+def repeat(step: Callable[[Any, Any], Any], carry: Any, count: int) -> Any:
+    """`carry = step(carry, turn)` for `count` turns. A portable program has no loops."""
+    if is_portable():
+        return functools.reduce(step, map(np.int32, range(count)), carry)
+    return lax.scan(lambda *both: (step(*both), None), carry, positions(count))[0]
+
+
+def varying_alike(arrays: list[Any]) -> list[Any]:
+    """In a `shard_map`, make each array vary over all the mesh axes that any of them does."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return arrays
+    true = functools.reduce(lax.bitwise_and, [lax.full_like(a, True, bool, ()) for a in arrays])
+    return [lax.select(true, a, a) for a in map(jnp.asarray, arrays)]

@@ -13,6 +13,8 @@ from jax.typing import DTypeLike
 
 Parts: TypeAlias = tuple[Array, ...]
 """What is known of a group of elements, such as its sum, or its maximum and where that is."""
+Term: TypeAlias = Callable[..., Parts]
+"""An elementwise function that gives the parts of single elements."""
 
 
 class Monoid:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-# `None`, or what `portable` was entered for: "plain" or "onnx".
+# `None`, or what `portable` was entered for: "standard" or "onnx".
 portable_target = jax.make_user_context(None)
 # Tests force each method in turn, to run them all on CPU.
 forced_method = jax.make_user_context(None)
@@ -24,12 +24,17 @@ def is_portable() -> bool:
     return portable_target.value is not None
 
 
+def is_for_onnx() -> bool:
+    return portable_target.value == "onnx"
+
+
 class Settings(NamedTuple):
     """Those that held at a call, which is differentiated and lowered later, under others."""
 
     method: str | None
     shards: int
     crosses_shards: bool
+    has_mesh: bool
     x64: bool
     rank_promotion: str
     dtype_promotion: str
@@ -38,7 +43,8 @@ class Settings(NamedTuple):
     def current(cls) -> "Settings":
         config: Any = jax.config
         promotion = config.jax_numpy_rank_promotion, config.jax_numpy_dtype_promotion
-        ours = forced_method.value, shards.value, crosses_shards.value
+        has_mesh = shards.value > 1 or not jax.sharding.get_abstract_mesh().empty
+        ours = forced_method.value, shards.value, crosses_shards.value, has_mesh
         return cls(*ours, config.jax_enable_x64, *promotion)
 
     @contextlib.contextmanager

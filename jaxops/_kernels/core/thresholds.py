@@ -30,6 +30,27 @@ LIBRARY_ROWS, LIBRARY_RUN = 8, 16
 # A gather is three times as fast at constant positions, which make a long axis a large program.
 MAX_LISTED_POSITIONS = 4096
 
+# A filter of more taps than this goes through them in turns, or it would compile for seconds.
+MAX_UNROLLED_TAPS = 49
+
+# A resize takes all its axes in one loop, up to this many reads per element of the larger array.
+MAX_FUSED_RESIZE_READS = 4
+
+# Compiled CPU kernels.
+
+# Along a shorter axis, setting up each vector of series costs more than XLA's loop does.
+NATIVE_AXIS = 16
+# With this many neighbouring series, XLA's slabs fill their vectors, and are as fast as a kernel.
+NATIVE_COLUMNS = 16
+# A kernel costs the same for any window. It wins once each element is in this many windows.
+NATIVE_READS = 8
+# It keeps a monoid for each tap and lane, which for a longer window would outgrow the input.
+MAX_NATIVE_TAPS = 2**16
+# With fewer taps, a sorting network is faster than sorting the elements once.
+NATIVE_SELECTION_TAPS = 36
+# XLA scatters a row of this many numbers as a vector, which adds faster than a kernel does.
+SCATTERED_ROW = 4
+
 # GPU.
 
 # One kernel reads every tap for every output, from the cache. Up to a 7x7 window, that is less
@@ -68,17 +89,18 @@ MAX_BUCKETED_SEGMENTS, BUCKET_LENGTH = 64, 1024
 # for short segments, and shorter ones leave more to merge across them.
 RUN_BLOCK = 8
 
-# Medians and quantiles of windows.
+# Quantiles, and windows that are copied out.
 
 # A sorting network grows faster than its window, and past these sizes it compiles too slowly.
 MAX_NETWORK_TAPS, MAX_GPU_NETWORK_TAPS = 49, 27
-# How many taps one turn of a bisection reads.
+# How many taps one turn of a sweep reads.
 TAPS_PER_TURN = 16
 # A turn costs a pass over the input and a fixed time, whatever the number of windows. Where they
 # are this far apart, or this few, sorting them is less work.
 SORTING_STRIDE, SORTING_OUTPUTS = 256, 64
-# A sort holds this many copies of the input at a time.
-SORTED_COPIES = 10
+# A chunk of windows holds this many copies of the input to be sorted. It holds fewer for any other
+# form, whose backward pass may keep a dozen arrays of that size.
+CHUNK_COPIES, FORM_CHUNK_COPIES = 10, 3
 
 # Norms.
 

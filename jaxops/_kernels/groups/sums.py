@@ -10,28 +10,34 @@ import numpy as np
 from jax import Array
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.indexing import along, as_index, positions, with_rank
+from jaxops._kernels.core.indexing import along, as_index, positions
 from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.methods.base import Method
+from jaxops._kernels.core.thresholds import BUCKET_LENGTH
+from jaxops._kernels.methods.base import GroupPlan, Reducer
 from jaxops._kernels.methods.bins import bin_edges
+from jaxops._kernels.methods.segments import has_buckets
 from jaxops._kernels.routines.derivatives import Linear
+from jaxops._kernels.routines.membership import narrowed
+from jaxops._kernels.routines.primitive import Routine, Spec
 from jaxops._plan.bins import BinPlan
+from jaxops._plan.filters import FilterPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.segments import SegmentPlan
-from jaxops._plan.sizes import known, resized
+from jaxops._plan.sizes import known
 from jaxops._plan.windows import Window, WindowPlan
 
 
-class Sum(Linear):
+@dataclasses.dataclass(frozen=True)
+class Sum(Linear[GroupPlan, Reducer[Any]]):
     """`(x, mask, divisor)`: each group's sum, over its divisor unless that is `None`."""
 
-    def forward(self, method: Method, x: Array, mask: Array | None, divisor: Array | None) -> Array:
-        y = method.reduce(Op.SUM, lambda x, mask: Op.SUM.masked(widened(x), mask), x, mask)
-        return (y if divisor is None else y / divisor.astype(y.dtype)).astype(x.dtype)
+    of_products: bool = False
 
-    def backward(
-        self, method: Method, g: Array, mask: Array | None, divisor: Array | None
-    ) -> Array:
+    def forward(self, method: Reducer[Any], x: Array, mask: Any, divisor: Any) -> Array:
+        y = method.sum_of_products(x, mask) if self.of_products else method.sum(x, mask, divisor)
+        return y.astype(x.dtype)
+
+    def backward(self, method: Reducer[Any], g: Array, mask: Any, divisor: Any) -> Array:
         share = widened(g)
         if divisor is not None:
             share /= divisor.astype(share.dtype)
@@ -41,38 +47,40 @@ class Sum(Linear):
         return jnp.broadcast_to(Op.SUM.masked(dx, mask).astype(g.dtype), method.plan.shape)
 
 
-def narrowed(plan: Any, *arrays: Array | None) -> Any:
-    """The plan with length 1 on the other axes, where all of the arrays broadcast along them."""
-    arrays += (with_rank(plan.ids, len(plan.shape)),) if isinstance(plan, SegmentPlan) else ()
-    others = set(range(len(plan.shape))) - set(plan.axes)
-    ones = {axis: 1 for axis in others if all(a is None or a.shape[axis] == 1 for a in arrays)}
-    if isinstance(plan, SegmentPlan):
-        return dataclasses.replace(plan, shape=resized(plan.shape, ones))
-    if isinstance(plan, BinPlan):
-        plan = plan._replace(output_shape=resized(plan.output_shape, ones))
-    return plan._replace(shape=resized(plan.shape, ones))
+@dataclasses.dataclass(frozen=True)
+class Count(Routine[GroupPlan, Reducer[Any]]):
+    dtype: np.dtype
+
+    def body(self, method: Reducer[Any], mask: Array) -> Array:
+        return jnp.broadcast_to(method.count(mask, self.dtype), method.plan.pooled_shape)
+
+    def results(self, plan: GroupPlan, mask: Array) -> Spec:
+        return Spec(plan.pooled_shape, self.dtype)
 
 
-def counts(plan: Any, mask: Array | None, dtype: np.dtype) -> Array:
+def added_in_turn(plan: SegmentPlan) -> float:
+    """The most numbers that a sum adds one after another, which bounds its error."""
+    return BUCKET_LENGTH if has_buckets(plan) else math.inf
+
+
+def counts(plan: GroupPlan, mask: Array | None, dtype: np.dtype) -> Array:
     """How many elements of each group take part. It broadcasts to the plan's pooled shape."""
     one = jnp.ones((1,) * len(plan.shape), dtype)
     if mask is None and isinstance(plan, WindowPlan):
         return tap_counts(plan, dtype)
+    if mask is None and isinstance(plan, FilterPlan) and plan.pool.stays_inside:
+        return one * np.array(plan.taps, dtype)
     if mask is None and isinstance(plan, BinPlan):
         sized = (axis for axis in plan.axes if plan.shape[axis] != plan.output_shape[axis])
         edges = {axis: bin_edges(plan.shape[axis], plan.output_shape[axis]) for axis in sized}
         widths = [along((b - a).astype(dtype), axis, one.ndim) for axis, (a, b) in edges.items()]
         return functools.reduce(jnp.multiply, widths)
-    ones, repeats = one if mask is None else mask.astype(dtype), []
+    keep, repeats = one.astype(bool) if mask is None else mask, []
     if isinstance(plan, ReducePlan):
-        repeats = [jnp.asarray(plan.shape[a], dtype) for a in plan.axes if ones.shape[a] == 1]
-        plan = ReducePlan(ones.shape, tuple(axis for axis in plan.axes if ones.shape[axis] != 1))
-    elif isinstance(plan, SegmentPlan):  # one by one, floats stop counting at 2 ** 24
-        ones = ones.astype(np.int32)
-    if plan.axes:
-        plan = narrowed(plan, ones)
-        ones = Sum()(plan, jnp.broadcast_to(ones, plan.shape), None, None)
-    return math.prod(repeats, start=ones.astype(dtype))
+        repeats = [jnp.asarray(plan.shape[a], dtype) for a in plan.axes if keep.shape[a] == 1]
+        plan = ReducePlan(keep.shape, tuple(axis for axis in plan.axes if keep.shape[axis] != 1))
+    found = Count(dtype)(narrowed(plan, keep), keep) if plan.axes else keep.astype(dtype)
+    return math.prod(repeats, start=found)
 
 
 def tap_counts(plan: WindowPlan, dtype: np.dtype, *, include_pad: bool = False) -> Array:

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import sum_dtype
-from jaxops._kernels.groups.gathering import Cut
-from jaxops._kernels.groups.sums import narrowed
+from jaxops._kernels.groups.copying import Cut
 from jaxops._kernels.routines.dispatch import kernel
+from jaxops._kernels.routines.membership import narrowed
 from jaxops._plan.patches import OverlapPlan, PatchPlan
 from jaxops._plan.sizes import tap_axes
 

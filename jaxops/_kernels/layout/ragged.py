@@ -1,28 +1,27 @@
 """What the mask and the lengths of a ragged batch become behind a pool."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxops._kernels.core.settings import is_portable
-from jaxops._kernels.groups.groups import Groups
-from jaxops._kernels.routines.dispatch import kernel
+from jaxops._kernels.groups.filtering import with_copied_padding
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.routines.dispatch import compiled, kernel
+from jaxops._plan.filters import FilterPlan
 from jaxops._plan.sizes import MAX_SIZE
-from jaxops._plan.windows import WindowPlan
 
 
 @kernel
-def pool_mask(plan: WindowPlan, mask: Array, *, min_count: int) -> Array:
-    mask = jnp.broadcast_to(mask, plan.shape)
-    if min_count == 1 and not is_portable():  # ONNX cannot compare bools
-        return Groups(plan).max(mask)
-    return Groups(plan, mask).count() >= min_count
+def pool_mask(plan: FilterPlan, mask: Array, *, min_count: int) -> Array:
+    plan, mask = with_copied_padding(plan, jnp.broadcast_to(mask, plan.shape))
+    groups = Grouping(plan.pool if plan.footprint is None else plan)
+    if min_count == 1 and not is_portable():  # a converter may not compare bools
+        return groups.max(mask)
+    return Grouping(groups.plan, mask).count() >= np.float32(min_count)
 
 
-@functools.partial(jax.jit, static_argnames=("shift", "stride"))
+@compiled
 def pool_lengths(lengths: Array, *, shift: int, stride: int) -> Array:
     """`(lengths + shift) // stride`, in steps that do not overflow."""
     lengths = lengths.astype(np.int64 if lengths.dtype.itemsize > 4 else np.int32)

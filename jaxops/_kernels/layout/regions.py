@@ -19,7 +19,7 @@ from jaxops._kernels.core.arithmetic import displacement
 from jaxops._kernels.core.dtypes import mean_dtype, wide_dtype
 from jaxops._kernels.core.indexing import as_index, split_axis, with_rank
 from jaxops._kernels.methods.regions import Boxes, Regions, Slopes
-from jaxops._kernels.methods.sampling import Side
+from jaxops._kernels.methods.sampling import Interval
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.dispatch import kernel
 from jaxops._plan.regions import RegionPlan
@@ -52,13 +52,13 @@ def _align(
     poison = lax.stop_gradient(jnp.where(is_padding, 0, (corners * 0).sum(1) + image * 0))
     corners = jnp.clip(jnp.where(is_sound[:, None], corners, 0.0) * scale, -FAR, FAR) - aligned / 2
 
-    def side(start: Array, stop: Array, bins: int) -> Side:
+    def side(start: Array, stop: Array, bins: int) -> Interval:
         length = stop - start
         length = length if aligned else jnp.where(length < 1, 1.0, length)
         # XLA multiplies by the reciprocal. Just past a whole number, a bin would gain a sample.
         step, whole = length / bins, jnp.round(lax.stop_gradient(length) / bins)
         is_past = (step > whole) & (length <= whole * bins)
-        return Side(start, jnp.where(is_past, whole + displacement(step), step))
+        return Interval(start, jnp.where(is_past, whole + displacement(step), step))
 
     x1, y1, x2, y2 = corners.T
     image = jnp.where(is_sound, image, 0).astype(np.int32)
@@ -68,7 +68,7 @@ def _align(
 
 
 @dataclass(frozen=True)
-class Blend(Linear):
+class Blend(Linear[RegionPlan, Regions]):
     slopes: Slopes = (None, None)
 
     def forward(self, method: Regions, x: Array, boxes: Boxes) -> Array:

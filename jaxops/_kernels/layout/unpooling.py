@@ -28,10 +28,10 @@ def max_unpool(plan: UnpoolPlan, values: Array, indices: Array) -> Array:
     return Unpool()(plan, values, targets, Writers()(plan, targets))
 
 
-class Writers(Routine):
+class Writers(Routine[UnpoolPlan, Method[UnpoolPlan]]):
     """For each output, the position of the last value that names it, or -1."""
 
-    def body(self, method: Method, targets: Array) -> Array:
+    def body(self, method: Method[UnpoolPlan], targets: Array) -> Array:
         lengths = [method.plan.output_shape[axis] for axis in method.plan.axes]
 
         def last(targets: Array) -> Array:
@@ -43,11 +43,15 @@ class Writers(Routine):
         return _for_each_image(method.plan, last)(targets)
 
 
-class Unpool(Linear):
-    def forward(self, method: Method, values: Array, targets: Array, writers: Array) -> Array:
+class Unpool(Linear[UnpoolPlan, Method[UnpoolPlan]]):
+    def forward(
+        self, method: Method[UnpoolPlan], values: Array, targets: Array, writers: Array
+    ) -> Array:
         return Op.SUM.masked(_for_each_image(method.plan, _read)(values, writers), writers >= 0)
 
-    def backward(self, method: Method, g: Array, targets: Array, writers: Array) -> Array:
+    def backward(
+        self, method: Method[UnpoolPlan], g: Array, targets: Array, writers: Array
+    ) -> Array:
         read, plan = _for_each_image(method.plan, _read), method.plan
         is_written = read(writers, targets) == flat_positions(plan.shape, plan.axes)
         return Op.SUM.masked(read(g, targets), is_written)

@@ -1,7 +1,7 @@
 """Reductions over whole axes, and what they share with segments."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +17,18 @@ from jaxops._kernels.core.indexing import (
     split_axis,
     take_along,
 )
-from jaxops._kernels.core.library import DROPS_NAN, HAS_FAST_EXTREMES
+from jaxops._kernels.core.library import DROPS_NAN, HAS_FAST_EXTREMES, keeping_nan
 from jaxops._kernels.core.monoids import (
     NOWHERE,
     FirstExtreme,
     Monoid,
     Op,
     Parts,
+    Term,
     blanked,
     ignores_repeats,
 )
+from jaxops._kernels.core.settings import shards
 from jaxops._kernels.core.thresholds import (
     LIBRARY_ROWS,
     LIBRARY_RUN,
@@ -36,17 +38,20 @@ from jaxops._kernels.core.thresholds import (
     SLABS,
     VECTOR_WIDTH,
 )
-from jaxops._kernels.methods.base import GpuMethod, Method, Term, Winners
+from jaxops._kernels.methods.base import G, GpuMethod, Reducer, Winners
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import Shape, ceil_div, known, known_product, resized
 from jaxops._plan.windows import Window, WindowPlan
 
+Sorted: TypeAlias = Callable[[Array], Parts]
+"""Given a rank for each group, the element of that rank, and what it carries."""
 
-class Partition(Method):
-    """What follows when no element is in two groups. The record is each winner's position."""
 
-    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+class Partition(Reducer[G]):
+    """What follows when no element is in two groups. A winner is known by its position."""
+
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         monoid = FirstExtreme(op)
 
         def term(x: Array, index: Array, mask: Array | None) -> Parts:
@@ -62,23 +67,19 @@ class Partition(Method):
         (winner,) = self.spread(Op.MIN, winners)
         return Op.SUM.masked(values, winner == self.positions())
 
-    def follow(self, winners: Winners, x: Array) -> Array:
-        return self.reduce(Op.SUM, lambda x: x, self._if_won(winners, x))
+    def gather_winners(self, winners: Winners, x: Array) -> Array:
+        op = Op.MAX if x.dtype == bool else Op.SUM
+        return self.reduce(op, lambda x: x, self._if_won(winners, x))
 
-    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         return self._if_won(winners, *self.spread(Op.SUM, (g,)))
 
-    def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
-        """Sort each group by `x`, with NaN last. The result gives the elements of a rank in each.
-
-        Arrays that are `carried` follow `x`, and the sort is then stable.
-        """
+    def sort(self, x: Array, mask: Array | None, *carried: Array) -> Sorted:
+        """Each group by `x`, with NaN last. Arrays that are `carried` follow, in a stable sort."""
         raise NotImplementedError
 
 
-class Axes(Partition):
-    plan: ReducePlan
-
+class Axes(Partition[ReducePlan]):
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         shape, axes = self.plan.shape, self.plan.axes
         if monoid is Op.SUM or not all(known(shape[axis]) and shape[axis] for axis in axes):
@@ -96,7 +97,9 @@ class Axes(Partition):
             def reduce(op: Op, x: Array) -> Array:
                 return lax.reduce(x, op.identity(x.dtype), op.combine, axes)
 
-            reduced = [self.by_library(reduce, monoid, part) for part in parts]
+            # Where devices may have to merge their results, that drops NaN too.
+            guarded = keeping_nan if shards.value > 1 else self.by_library
+            reduced = [guarded(reduce, monoid, part) for part in parts]
         elif len(parts) > 1:
             reduced = lax.reduce(tuple(parts), blank, lambda *pair: monoid.merge(pair), axes)
         else:  # alone, its reducer would go into an all-reduce, which a GPU has only for an `Op`
@@ -112,7 +115,7 @@ class Axes(Partition):
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return parts
 
-    def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
+    def sort(self, x: Array, mask: Array | None, *carried: Array) -> Sorted:
         axes, keys = self.plan.axes, (x,) if mask is None else (~mask, x)
         others = [axis for axis in range(x.ndim) if axis not in axes]
 
@@ -132,7 +135,7 @@ class XlaAxes(Axes):
     extremes = Axes._folded_extremes
 
 
-class GpuAxes(GpuMethod, XlaAxes):
+class GpuAxes(GpuMethod[ReducePlan], XlaAxes):
     pass
 
 
@@ -145,17 +148,23 @@ class CpuAxes(Axes):
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         if mask is None and self._suits_library(x):
-            return self.xla_reduce(op, lambda x: (x,), x)[0]
+            return self._library_extremes(op, x)
         return self._folded_extremes(op, x, mask)
+
+    def _library_extremes(self, op: Op, x: Array) -> Array:
+        return self.xla_reduce(op, lambda x: (x,), x)[0]
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1:  # there is nothing to take in
             return self.xla_reduce(monoid, term, *arrays)
         return self._in_slabs(monoid, term, *arrays)
 
-    def follow(self, winners: Winners, x: Array) -> Array:
+    def sum_of_products(self, x: Array, mask: Array | None) -> Array:
+        return self._in_slabs(Op.SUM, lambda x, m: (Op.SUM.masked(widened(x), m),), x, mask)[0]
+
+    def gather_winners(self, winners: Winners, x: Array) -> Array:
         if len(self.plan.axes) != 1 or 0 in x.shape:
-            return super().follow(winners, x)
+            return super().gather_winners(winners, x)
         return Op.SUM.masked(take_along(x, winners[0], self.plan.axes[0]), winners[0] >= 0)
 
     def _suits_library(self, x: Array) -> bool:
@@ -206,7 +215,7 @@ def _merge_slabs(
     length, rank = arrays[0].shape[axis], arrays[0].ndim
     width, is_last = ceil_div(length, SLABS), known_product(arrays[0].shape[axis + 1 :]) == 1
     if monoid.is_branchless and is_last and width > VECTOR_WIDTH:
-        width = VECTOR_WIDTH * ceil_div(length, PRODUCT_SLABS * VECTOR_WIDTH)
+        width = _narrow_width(length)
 
     def slab(wanted: int) -> Parts:
         start = min(wanted, length - width)  # the last steps back, to end with the axis
@@ -221,6 +230,10 @@ def _merge_slabs(
 
     parts = monoid.merge([slab(start) for start in range(0, length, width)])
     return tuple(full_along(p, resized(arrays[0].shape, {axis: width}), axes) for p in parts)
+
+
+def _narrow_width(length: int) -> int:
+    return VECTOR_WIDTH * ceil_div(length, PRODUCT_SLABS * VECTOR_WIDTH)
 
 
 def _slab_axis(shape: Shape, axes: Sequence[int], least_run: int) -> int | None:

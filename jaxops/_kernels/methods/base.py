@@ -1,42 +1,59 @@
 """What a routine may ask of a method."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxops._kernels.core.barriers import NoBarrier
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.library import keeping_nan
-from jaxops._kernels.core.monoids import Monoid, Op, Parts
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
+from jaxops._kernels.core.ranks import Quantile
+from jaxops._plan.bins import BinPlan
+from jaxops._plan.filters import FilterPlan
+from jaxops._plan.plans import Plan
+from jaxops._plan.reductions import ReducePlan
+from jaxops._plan.segments import SegmentPlan
+from jaxops._plan.windows import WindowPlan
 
-Term = Callable[..., Parts]
-Winners = tuple[Array, ...]
+GroupPlan: TypeAlias = WindowPlan | FilterPlan | BinPlan | ReducePlan | SegmentPlan
+Winners: TypeAlias = tuple[Array, ...]
+"""What a max or min keeps of which elements won, in a form that suits the kind of plan."""
+Kernel: TypeAlias = Literal["moments", "product"]
+"""They give (variance, anchor, offset) and (mantissa, exponent, flags)."""
+P = TypeVar("P", bound=Plan, covariant=True)
+G = TypeVar("G", bound=GroupPlan, covariant=True)
 
 
-class Method:
-    """One way to carry out a plan, which sorts elements into groups: one group for each output."""
+class Method(Generic[P]):
+    """One platform's way to carry out a plan. Each kind of plan adds its own operations."""
 
-    def __init__(self, plan: Any, barrier: NoBarrier) -> None:
+    def __init__(self, plan: P, barrier: NoBarrier) -> None:
         self.plan, self.barrier = plan, barrier
 
     def run(self, body: Callable[..., Any], *arrays: Any) -> Any:
         """Carry out a routine. A method may keep it apart from the program around it."""
         return body(self, *arrays)
 
-    def once(self, x: Any) -> Any:
-        """Arrays that will be read many times: stored, unless the compiler weighs that itself."""
+    def reused(self, x: Any) -> Any:
+        """Arrays that will be read many times: materialised, unless the compiler weighs that."""
         return jax.tree.map(self.barrier, x)
 
     def each_part(self, function: Callable[[Parts], Parts], parts: Parts) -> Parts:
         """`function(parts)`, where its results share much of their work."""
         return function(parts)
 
-    def has_gaps(self, mask: Array | None) -> bool:
-        """Whether `fold` may merge a group that has no element."""
-        return True
+    def flags(self, bits: Array) -> Array:
+        """A part that holds a few bits, in the dtype that is best merged beside wide parts."""
+        return bits
+
+
+class Reducer(Method[G]):
+    """The method of a plan that sorts elements into groups, with one group for each output."""
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         """Merge each group's elements. The elementwise `term(*arrays)` gives their parts.
@@ -53,6 +70,23 @@ class Method:
         """`fold`, for one part."""
         return self.fold(op, lambda *here: (term(*here),), *arrays)[0]
 
+    def sum(self, x: Array, mask: Array | None, divisor: Array | None) -> Array:
+        """Each group's wide sum, over its divisor unless that is `None`."""
+        y = self.reduce(Op.SUM, lambda x, mask: Op.SUM.masked(widened(x), mask), x, mask)
+        return y if divisor is None else y / divisor.astype(y.dtype)
+
+    def sum_of_products(self, x: Array, mask: Array | None) -> Array:
+        """`sum`, for an `x` that is better computed in the loop that adds it."""
+        return self.sum(x, mask, None)
+
+    def count(self, mask: Array, dtype: np.dtype) -> Array:
+        """How many elements of each group a mask keeps."""
+        return self.sum(jnp.broadcast_to(mask.astype(dtype), self.plan.shape), None, None)
+
+    def compiled(self, kernel: Kernel, dtypes: Any, x: Array, mask: Array | None) -> Parts | None:
+        """A compiled kernel's first results, in these dtypes, if the method has one that suits."""
+        return None
+
     def by_library(self, reduce: Callable[[Op, Array], Array], op: Op, x: Array) -> Array:
         """`reduce(op, x)`, which XLA hands to a library that may drop NaN."""
         return keeping_nan(reduce, op, x) if self.barrier.drops_nan else reduce(op, x)
@@ -61,39 +95,78 @@ class Method:
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         """The max or min of each group. JAX's own derivative gives a tie to the first."""
-        return self.contest(op, x, mask)[0]
+        return self.arg_extremes(op, x, mask)[0]
 
     def _folded_extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         """A faster `extremes`, for methods that JAX never differentiates."""
         return self.reduce(op, lambda x, mask: op.masked(widened(x), mask), x, mask).astype(x.dtype)
 
-    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
-        """The extremes, and a record of the winners."""
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        """The extremes, and their winners."""
         raise NotImplementedError
 
-    def record(self) -> tuple[jax.ShapeDtypeStruct, ...]:
-        """The shapes and dtypes of that record, which are the same for every method."""
+    def winner_types(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+        """The shapes and dtypes of the winners, which are the same for every method."""
         return (jax.ShapeDtypeStruct(self.plan.pooled_shape, np.int32),)
 
     def indices(self, winners: Winners) -> Array:
         """The flat position of each winner over the plan's axes, or -1."""
         return winners[-1]
 
-    def follow(self, winners: Winners, x: Array) -> Array:
+    def gather_winners(self, winners: Winners, x: Array) -> Array:
         """For each group, `x` at its winner, or 0."""
         raise NotImplementedError
 
-    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
-        """The transpose of `follow`. Given the operand `x`, a method may find the winners anew."""
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+        """The transpose of that. Given the operand `x`, a method may find the winners anew."""
         raise NotImplementedError
 
 
-class GpuMethod(Method):
-    def once(self, x: Any) -> Any:
+class WindowReducer(Reducer[WindowPlan]):
+    def has_gaps(self, mask: Array | None) -> bool:
+        """Whether `fold` may merge a group that has no element."""
+        return True
+
+    def as_axes(self, function: Callable[[Any, Any], Parts], arrays: Any) -> Parts | None:
+        """`function(method, arrays)` over the windows as whole axes, if that beats merging."""
+        return None
+
+
+class Selection:
+    """One way to find the neighbours of quantiles. An element's *place* is its number in its group.
+
+    Results have the lower and then the upper neighbour of each quantile in turn.
+    """
+
+    def __init__(self, quantiles: Sequence[Quantile]) -> None:
+        self.quantiles = quantiles
+
+    def neighbours(self, x: Array, mask: Array | None, count: Array) -> Parts:
+        """Their values among `count` elements, or NaN if any of those is."""
+        raise NotImplementedError
+
+    def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
+        """Those, and the places where a stable sort would find them, or that of the first NaN."""
+        raise NotImplementedError
+
+    def gather(self, dx: Array, parts: Parts, term: Term) -> Array:
+        """For each group, the sum of `term(place, dx, *parts)` over its elements."""
+        raise NotImplementedError
+
+    def scatter(self, parts: Parts, term: Term) -> Array:
+        """For each element, the sum of `term(place, *parts)` over its groups."""
+        raise NotImplementedError
+
+
+class GpuMethod(Method[P]):
+    def reused(self, x: Any) -> Any:
         return x
 
+    def flags(self, bits: Array) -> Array:
+        return bits.astype(np.int8)  # three wide parts would all be stored before they are reduced
 
-class CpuMethod(Method):
+
+class CpuMethod(Method[P]):
     """What the CPU's windows, bins and borders share."""
 
     def run(self, body: Callable[..., Any], *arrays: Any) -> Any:

@@ -19,34 +19,26 @@ from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import (
     along,
     flat_positions,
+    multiply_divide,
     positions,
     split_axis,
     take,
     take_along,
     take_in_order,
 )
-from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, blanked
+from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, Term, blanked
 from jaxops._kernels.core.thresholds import MAX_BIN_SLICES, MAX_BIN_TAPS
 from jaxops._kernels.methods.axes import Axes, CpuAxes, XlaAxes
-from jaxops._kernels.methods.base import CpuMethod, Method, Term, Winners
+from jaxops._kernels.methods.base import CpuMethod, Reducer, Winners
 from jaxops._plan.bins import BinPlan
 from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import MAX_SIZE, ceil_div, resized, tap_axes
+from jaxops._plan.sizes import ceil_div, resized, tap_axes
 
 
 def bin_edges(length: int, count: int) -> tuple[Array, Array]:
     """Where each bin starts and stops."""
     i, (whole, fraction) = positions(count), divmod(length, count)
-    if count * fraction <= MAX_SIZE:
-        starts, rest = (op(i * fraction, np.int32(count)) for op in (lax.div, lax.rem))
-    else:  # long multiplication, which keeps every step within 32 bits
-        starts, rest = jnp.zeros_like(i), jnp.zeros_like(i)
-        for bit in f"{fraction:b}":
-            starts *= 2
-            for addend in (rest, i)[: 1 + int(bit)]:
-                carry = rest >= count - addend
-                starts += carry.astype(np.int32)
-                rest = jnp.where(carry, rest - (count - addend), rest + addend)
+    starts, rest = multiply_divide(i, fraction, count, count)
     starts += i * whole
     overhang = (rest > -fraction).astype(np.int32) + (rest > count - fraction).astype(np.int32)
     return starts, starts + whole + overhang
@@ -67,10 +59,9 @@ def own_parts(_: Array, *parts: Array) -> Parts:
     return parts
 
 
-class Bins(Method):
-    """The record of a max pool has the winners' flat positions after each axis."""
+class Bins(Reducer[BinPlan]):
+    """The winners of a max pool are flat positions, one array after each axis."""
 
-    plan: BinPlan
     reduction: type[Axes] = Axes
     read = staticmethod(take)
 
@@ -119,13 +110,13 @@ class Bins(Method):
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return self._resize(monoid, parts, self.resized_axes()[::-1], self.plan.shape)
 
-    def record(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+    def winner_types(self) -> tuple[jax.ShapeDtypeStruct, ...]:
         shapes = [self.plan.shape]
         for axis in self.resized_axes():
             shapes.append(resized(shapes[-1], {axis: self.plan.output_shape[axis]}))
         return tuple(jax.ShapeDtypeStruct(shape, np.int32) for shape in shapes[1:])
 
-    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         parts, winners = (widened(x), flat_positions(x.shape, self.plan.axes)), []
         y, first = blanked(FirstExtreme(op), parts, mask)
         for axis in self.resized_axes():
@@ -143,12 +134,12 @@ class Bins(Method):
         later = math.prod(self.plan.shape[other] for other in self.plan.axes if other > axis)
         return flat // jnp.asarray(later, np.int32) % self.plan.shape[axis]
 
-    def follow(self, winners: Winners, x: Array) -> Array:
+    def gather_winners(self, winners: Winners, x: Array) -> Array:
         for axis, flat in zip(self.resized_axes(), winners, strict=True):
             x = take_along(x, self._along(axis, flat), axis)
         return Op.SUM.masked(x, winners[-1] != NOWHERE)
 
-    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         def if_won(here: Array, g: Array, winner: Array) -> Parts:
             return (Op.SUM.masked(widened(g), winner == here),)
 
@@ -160,7 +151,7 @@ class Bins(Method):
         return g
 
 
-class CpuBins(CpuMethod, Bins):
+class CpuBins(CpuMethod[BinPlan], Bins):
     reduction = CpuAxes
     read = staticmethod(take_in_order)
     extremes = Bins._folded_extremes
@@ -234,7 +225,9 @@ def _by_slices(
 
     def run(first: int, stop: int) -> Parts:
         lo, hi = first * length // count, ceil_div((first + 1) * length, count)
-        pieces = jax.tree.map(lambda x: lax.slice_in_dim(x, lo, hi, axis=axis), arrays)
+        pieces = jax.tree.map(
+            lambda x: x if x.shape[axis] == 1 else lax.slice_in_dim(x, lo, hi, axis=axis), arrays
+        )
         reduction = XlaAxes(ReducePlan(pieces[0].shape, (axis,)), barrier)
         parts = reduction.fold(monoid, term, *pieces)
         return tuple(jnp.repeat(y, stop - first, axis) for y in parts)

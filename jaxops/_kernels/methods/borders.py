@@ -23,10 +23,8 @@ from jaxops._plan.padding import Border, PadPlan
 from jaxops._plan.sizes import ceil_div, known
 
 
-class Borders(Method):
+class Borders(Method[PadPlan]):
     """The plan's amounts are all 0 or more."""
-
-    plan: PadPlan
 
     def extend(self, x: Array) -> Array:
         return functools.reduce(self.extend_axis, self.plan.borders, x)
@@ -118,7 +116,7 @@ class Borders(Method):
         return lax.slice_in_dim(lap, 0, length, axis=axis) + pad_axis(way_back, 0, skip, skip, axis)
 
 
-class CpuBorders(CpuMethod, Borders):
+class CpuBorders(CpuMethod[PadPlan], Borders):
     """One pass over the array each way."""
 
     def extend_axis(self, x: Array, border: Border) -> Array:

@@ -12,7 +12,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.indexing import along, as_index, pad_axis, positions, split_axis, take
+from jaxops._kernels.core.indexing import (
+    along,
+    as_index,
+    multiply_divide,
+    pad_axis,
+    positions,
+    split_axis,
+    strided,
+    take,
+)
 from jaxops._kernels.core.monoids import Op, added
 from jaxops._kernels.core.thresholds import MAX_COVERS, MAX_FUSED_ROWS
 from jaxops._kernels.methods.base import Method
@@ -22,10 +31,8 @@ from jaxops._plan.sizes import ceil_div, interleaved, known, tap_axes
 from jaxops._plan.windows import Window
 
 
-class Patches(Method):
+class Patches(Method[PatchPlan]):
     """By gathers, which take any geometry."""
-
-    plan: PatchPlan
 
     def _by_growth(self) -> list[Window]:
         """The axes that shrink come first, so that no step is larger than it must be."""
@@ -67,10 +74,9 @@ class Patches(Method):
         common = math.gcd(w.stride, w.dilation)
         period, spacing = w.stride // common, w.dilation // common
         at, covers = positions(w.length) + as_index(w.lo), ceil_div(w.size, period)
-        first = _times_modulo(at // common % period, pow(spacing, -1, period), period)
+        _, first = multiply_divide(at // common % period, pow(spacing, -1, period), period, period)
         if known(w.outputs) and ceil_div(w.outputs, spacing) < covers:
-            beyond = (at - first * w.dilation) // w.stride - (w.outputs - 1)
-            first += jnp.maximum(-(-beyond // spacing), 0) * period  # skip windows past the last
+            first += _past_the_last(at - first * w.dilation, w, spacing) * period
             covers = ceil_div(w.outputs, spacing)
         tap = first[:, None] + positions(covers)[None] * period
         window = (at[:, None] - tap * w.dilation) // w.stride
@@ -85,6 +91,11 @@ class Patches(Method):
             return functools.reduce(lax.add, map(read, index.T, lands.T))
         taps = split_axis(read(index.ravel(), lands.ravel()), w.axis, *tap.shape)
         return taps.sum(w.axis + 1, dtype=x.dtype)
+
+
+def _past_the_last(start: Array, w: Window, spacing: int) -> Array:
+    """How many windows do not exist, going back by `spacing` from the one at `start`."""
+    return jnp.maximum(-((w.outputs - 1 - start // w.stride) // spacing), 0)
 
 
 class GpuPatches(Patches):
@@ -106,7 +117,7 @@ class GpuPatches(Patches):
         rows = split_axis(spanned(x, [whole], 0), w.axis, -1, w.stride)
         shifted = [lax.slice_in_dim(rows, i, i + w.outputs, axis=w.axis) for i in range(count)]
         taps = lax.concatenate(shifted, w.axis + 1)
-        taps = lax.slice_in_dim(taps, 0, w.extent, w.dilation, w.axis + 1)
+        taps = strided(taps, 0, w.size, w.dilation, w.axis + 1)
         return lax.collapse(taps, w.axis, w.axis + 2)
 
     def overlap(self, windows: Array) -> Array:
@@ -136,12 +147,3 @@ def _in_rows(w: Window) -> tuple[int, Window]:
     """How many rows of a stride a window touches, and the window that fills them."""
     count = ceil_div(w.extent, w.stride)
     return count, w._replace(size=count * w.stride, dilation=1)
-
-
-def _times_modulo(x: Array, factor: int, modulus: int) -> Array:
-    """By doubling, which stays within 32 bits."""
-    product = jnp.zeros_like(x)
-    for bit in f"{factor:b}":
-        for addend in (product, x)[: 1 + int(bit)]:
-            product = (product - (modulus - addend)) % modulus
-    return product

@@ -14,7 +14,7 @@ from jaxops._kernels.core.indexing import along, positions, take, with_rank
 from jaxops._kernels.core.monoids import Op, Parts, added
 from jaxops._kernels.core.thresholds import BOX_TILE, MAX_SAMPLES
 from jaxops._kernels.methods.base import GpuMethod, Method
-from jaxops._kernels.methods.sampling import Sampler, Side, Slope
+from jaxops._kernels.methods.sampling import Interval, Sampler, Slope
 from jaxops._plan.regions import RegionPlan
 from jaxops._plan.sizes import ceil_div
 
@@ -23,17 +23,15 @@ Slopes: TypeAlias = tuple[Slope, Slope]
 
 class Boxes(NamedTuple):
     image: Array
-    rows: Side
-    columns: Side
+    rows: Interval
+    columns: Interval
 
 
-class Regions(Method):
+class Regions(Method[RegionPlan]):
     """By products with dense weights, which needs no loop.
 
     The plan is for (batch, height, width, channels), with one axis of boxes.
     """
-
-    plan: RegionPlan
 
     def samplers(self, slopes: Slopes) -> list[Sampler]:
         sides = zip(self.plan.shape[1:3], self.plan.bins, slopes, strict=True)
@@ -102,7 +100,7 @@ class TiledRegions(Regions):
         pairs = list(zip(self.samplers(slopes), boxes[1:], strict=True))
         if self.has_few_samples:
             found = [jax.vmap(sampler.by_sample)(side) for sampler, side in pairs]
-            return boxes.image, *self.once(found)
+            return boxes.image, *self.reused(found)
         firsts, lengths = zip(*(jax.vmap(s.reach)(side) for s, side in pairs), strict=True)
         down, across = (ceil_div(length, BOX_TILE) for length in lengths)
         return Tiling(boxes, *jax.tree.map(self.barrier, (firsts, across, down * across)))
@@ -126,7 +124,7 @@ class TiledRegions(Regions):
         starts = (image[None, :, None] * height + down[0]) * width
         pixels = starts[:, None, :, :, None] + across[0][None, :, :, None]
         weights = down[1][:, None, :, :, None] * across[1][None, :, :, None]
-        return tuple(self.once(lax.collapse(a, 0, 2)) for a in (pixels, weights))
+        return tuple(self.reused(lax.collapse(a, 0, 2)) for a in (pixels, weights))
 
     def walk(self, visit: Callable[..., Array], total: Array, tiling: Any, slopes: Slopes) -> Array:
         """`total = visit(total, box, pixels, weights)` for every tile.
@@ -181,12 +179,14 @@ class TiledRegions(Regions):
         return flat.reshape(self.plan.shape)
 
 
-class GpuRegions(GpuMethod, TiledRegions):
+class GpuRegions(GpuMethod[RegionPlan], TiledRegions):
     """The boxes go in step while many have tiles left. The rest then take turns of their own."""
 
     def walk(self, visit: Callable[..., Array], total: Array, tiling: Any, slopes: Slopes) -> Array:
-        if self.has_few_samples:
-            return super().walk(visit, total, tiling, slopes)
+        walk = super().walk if self.has_few_samples else self._unevenly
+        return walk(visit, total, tiling, slopes)
+
+    def _unevenly(self, visit: Any, total: Array, tiling: Any, slopes: Slopes) -> Array:
         slots = positions(tiling.tiles.shape[0])
         width, falling = slots[-1] + 1, -jnp.sort(-tiling.tiles)
         # To stop after the tiles of the box in slot i leaves i boxes that need a turn or more.

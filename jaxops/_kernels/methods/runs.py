@@ -4,21 +4,19 @@ The elements, in the order of their ids, are cut into blocks. A run is then its 
 block, merged with what it had come to at the end of the block before. The order is fixed.
 """
 
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import as_index, positions, take, with_rank
+from jaxops._kernels.core.indexing import as_index, positions, repeat, take, with_rank
 from jaxops._kernels.core.monoids import Monoid, Parts, blanked
-from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.core.thresholds import RUN_BLOCK
 from jaxops._kernels.methods.base import Method
+from jaxops._plan.segments import SegmentPlan
 from jaxops._plan.sizes import MAX_SIZE, ceil_div, known
 
 
-def merged_runs(method: Method, monoid: Monoid, ids: Array, parts: Parts) -> Parts:
+def merged_runs(method: Method[SegmentPlan], monoid: Monoid, ids: Array, parts: Parts) -> Parts:
     """For each segment, the merge of its elements. A *place* is a position in the sorted order."""
     (length,), count, width = ids.shape, method.plan.count, RUN_BLOCK
     places, blocks = positions(length), ceil_div(length, width)
@@ -45,16 +43,15 @@ def merged_runs(method: Method, monoid: Monoid, ids: Array, parts: Parts) -> Par
         block = (ends // width)[None] - steps[:, None]
         return merged(runs, block, block * width + (width - 1), ends, own)
 
-    def quadruple_reach(runs: Parts, turn: Array) -> Parts:
-        return extended(runs, block_ends, runs, (positions(3) + 1) << 2 * turn)
+    def quadruple_reach(carry: tuple[Parts, Array], _: Array) -> tuple[Parts, Array]:
+        runs, reach = carry
+        return extended(runs, block_ends, runs, (positions(3) + 1) * reach), 4 * reach
 
     ends = jnp.concatenate([block_ends, run_ends])
     at = (ends - ends % width)[None] + positions(width)[:, None]
-    within = map(method.barrier, merged(parts, take(order, at, 0), at, ends))
-    runs, tails = zip(*(lax.split(part, (blocks, count)) for part in within), strict=True)
-    turns = positions(ceil_div((blocks if known(blocks) else MAX_SIZE // width).bit_length(), 2))
-    if is_portable():  # which has no loops
-        runs = functools.reduce(quadruple_reach, turns, runs)
-    else:
-        runs, _ = lax.scan(lambda *step: (quadruple_reach(*step), None), runs, turns)
+    within = tuple(map(method.barrier, merged(parts, take(order, at, 0), at, ends)))
+    cut = ends.shape[0] - count
+    runs, tails = (tuple(part[rows] for part in within) for rows in (slice(cut), slice(cut, None)))
+    turns = ceil_div((blocks if known(blocks) else MAX_SIZE // width).bit_length(), 2)
+    runs, _ = repeat(quadruple_reach, (runs, jnp.int32(1)), turns)
     return extended(tails, run_ends, runs, positions(1) + 1)

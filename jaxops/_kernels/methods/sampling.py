@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 Slope: TypeAlias = Literal["start", "step"] | None
-"""To get, in place of the weights, their derivative by one number of a `Side`."""
+"""To get, in place of the weights, their derivative by one number of a `Interval`."""
 
 
-class Side(NamedTuple):
+class Interval(NamedTuple):
     """Bin `i` runs from `start + i * step`, for a length of `step`."""
 
     start: Array
@@ -28,20 +28,22 @@ class Sampler(NamedTuple):
     slope: Slope
     barrier: Callable[[Array], Array]
 
-    def _starts(self, side: Side) -> Array:
+    def _starts(self, side: Interval) -> Array:
         return side.start + lax.broadcasted_iota(side.step.dtype, (self.bins, 1), 0) * side.step
 
-    def _sloped(self, weights: Callable[[Side], Array], side: Side) -> Array:
+    def _sloped(self, weights: Callable[[Interval], Array], side: Interval) -> Array:
         if self.slope is None:
             return weights(side)
-        direction = Side(*(jnp.full_like(side.step, name == self.slope) for name in Side._fields))
+        direction = Interval(
+            *(jnp.full_like(side.step, name == self.slope) for name in Interval._fields)
+        )
         return jax.jvp(weights, [side], [direction])[1]
 
-    def by_sample(self, side: Side) -> tuple[Array, Array]:
+    def by_sample(self, side: Interval) -> tuple[Array, Array]:
         """The two pixels around each of a fixed number of samples, and their weights."""
         count = self.samples or 1
 
-        def points(side: Side) -> Array:
+        def points(side: Interval) -> Array:
             centres = lax.broadcasted_iota(side.step.dtype, (1, count), 1) + 0.5
             return self._starts(side) + centres * side.step / count
 
@@ -49,7 +51,7 @@ class Sampler(NamedTuple):
         found = lax.stop_gradient(self.barrier(points(side)))
         below = jnp.floor(jnp.clip(found, 0, self.length - 1))
 
-        def weights(side: Side) -> Array:
+        def weights(side: Interval) -> Array:
             moved = points(side) - lax.stop_gradient(points(side))
             fraction = jnp.where(
                 (found < 0) | (found >= self.length - 1), 0.0, found - below + moved
@@ -62,7 +64,7 @@ class Sampler(NamedTuple):
         pixels = jnp.concatenate([below, jnp.minimum(below + 1, self.length - 1)], 1)
         return pixels.astype(np.int32), self._sloped(weights, side)
 
-    def reach(self, side: Side) -> tuple[Array, Array]:
+    def reach(self, side: Interval) -> tuple[Array, Array]:
         """Each bin's first pixel, and how many from there on are enough for every bin."""
         first, gap, count = self._progression(side)
         # The margin is for rounding.
@@ -72,7 +74,7 @@ class Sampler(NamedTuple):
         )
         return lo.astype(np.int32), (hi - lo).max().astype(np.int32) + 1
 
-    def _progression(self, side: Side) -> tuple[Array, Array, Array]:
+    def _progression(self, side: Interval) -> tuple[Array, Array, Array]:
         """Each bin's least sample, the gap between samples, and their number."""
         count = jnp.maximum(jnp.ceil(side.step), 0.0) if self.samples is None else self.samples
         count = lax.stop_gradient(jnp.asarray(count, side.step.dtype))
@@ -80,11 +82,11 @@ class Sampler(NamedTuple):
         gap = jnp.where(is_reversed, -side.step, side.step) / jnp.maximum(count, 1.0)
         return self._starts(side) + jnp.where(is_reversed, side.step, 0.0) + gap / 2, gap, count
 
-    def by_pixel(self, side: Side, pixels: Array) -> Array:
+    def by_pixel(self, side: Interval, pixels: Array) -> Array:
         """The weights of `pixels`, summed over any number of samples in closed form."""
         at = pixels.astype(side.step.dtype)
 
-        def weights(side: Side) -> Array:
+        def weights(side: Interval) -> Array:
             first, gap, count = self._progression(side)
 
             def samples_before(edge: Array | int, *, or_at: bool = False) -> Array:

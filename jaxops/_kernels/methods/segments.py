@@ -19,10 +19,12 @@ from jaxops._kernels.core.indexing import (
     take_along,
     with_rank,
 )
-from jaxops._kernels.core.monoids import NOWHERE, Monoid, Op, Parts, blanked
+from jaxops._kernels.core.library import keeping_nan
+from jaxops._kernels.core.monoids import NOWHERE, Monoid, Op, Parts, Term, blanked
+from jaxops._kernels.core.settings import shards
 from jaxops._kernels.core.thresholds import BUCKET_LENGTH, MAX_BUCKETED_SEGMENTS
-from jaxops._kernels.methods.axes import Partition
-from jaxops._kernels.methods.base import CpuMethod, Term, Winners
+from jaxops._kernels.methods.axes import Partition, Sorted
+from jaxops._kernels.methods.base import CpuMethod, Winners
 from jaxops._kernels.methods.runs import merged_runs
 from jaxops._plan.segments import SegmentPlan
 from jaxops._plan.sizes import Size, ceil_div, known
@@ -40,9 +42,7 @@ def has_buckets(plan: SegmentPlan) -> bool:
     return is_long and known(plan.count) and 0 < plan.count <= MAX_BUCKETED_SEGMENTS
 
 
-class Segments(Partition):
-    plan: SegmentPlan
-
+class Segments(Partition[SegmentPlan]):
     def per_row(self, function: Callable[..., Parts], parts: Parts) -> Parts:
         """`function(ids, parts)` without the batch axes, which then shard with no communication."""
 
@@ -71,9 +71,15 @@ class Segments(Partition):
 
         return self.per_row(row, (x,))[0]
 
+    def count(self, mask: Array, dtype: np.dtype) -> Array:
+        exact = np.dtype(np.int32)  # one by one, floats stop counting at 2 ** 24
+        return super().count(mask, exact).astype(dtype)
+
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         parts = tuple(full_along(p, self.plan.shape, self.plan.axes) for p in term(*arrays))
         if monoid is Op.SUM or monoid is Op.MAX or monoid is Op.MIN:
+            if shards.value > 1:  # devices may have to merge their results, which drops NaN
+                return tuple(keeping_nan(self.scatter, monoid, part) for part in parts)
             return tuple(self.scatter(monoid, part) for part in parts)
         if 0 in (self.plan.shape[self.plan.axis], self.plan.count):
             blanks = zip(parts, monoid.blank(parts), strict=True)
@@ -94,12 +100,12 @@ class Segments(Partition):
         found = self.per_row(lambda ids, parts: tuple(take(p, ids, 0) for p in parts), parts)
         return blanked(monoid, found, members(self.plan))
 
-    def follow(self, winners: Winners, x: Array) -> Array:
+    def gather_winners(self, winners: Winners, x: Array) -> Array:
         if self.plan.shape[self.plan.axis] == 0:
             return lax.full_like(x, 0, shape=self.plan.pooled_shape)
         return Op.SUM.masked(take_along(x, winners[0], self.plan.axis), winners[0] >= 0)
 
-    def ranked(self, x: Array, mask: Array | None, *carried: Array) -> Callable[[Array], Parts]:
+    def sort(self, x: Array, mask: Array | None, *carried: Array) -> Sorted:
         axis, keep = self.plan.axis, Op.SUM.masked(members(self.plan), mask)
         ids = jnp.where(keep, with_rank(self.plan.ids, x.ndim), NOWHERE)
         _, *ordered = lax.sort(jnp.broadcast_arrays(ids, x, *carried), axis, bool(carried), 2)
@@ -113,10 +119,10 @@ class XlaSegments(Segments):
 
     extremes = Segments._folded_extremes
 
-    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         # A scatter has one operand, so the winner is found by a second read. That must be of the
         # very same numbers.
-        return self.barrier.reading(lambda x: self._by_matching(op, x, mask), x)
+        return self.barrier.with_materialized(lambda x: self._by_matching(op, x, mask), x)
 
     def _by_matching(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         y = self.extremes(op, x, mask)

@@ -1,100 +1,130 @@
-"""Finding the two elements between which a quantile lies, which are its *neighbours*."""
+"""Finding the neighbours of quantiles by sorting, and by counting."""
 
-from fractions import Fraction
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.monoids import Op, Parts
+from jaxops._kernels.core.indexing import repeat
+from jaxops._kernels.core.monoids import NOWHERE, Op, Parts, Term
+from jaxops._kernels.core.ranks import Quantile
 from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.methods.axes import Partition
-from jaxops._kernels.methods.base import Term
+from jaxops._kernels.methods.base import GroupPlan, Reducer, Selection
+from jaxops._plan.filters import FilterPlan
 from jaxops._plan.windows import WindowPlan
 
-# Fractions with this denominator or less multiply a count exactly in 32 bits.
-DENOMINATOR = 2**15
+Tally = Callable[[Op, Callable[[Array, Array], Array], Array], Array]
+"""`(op, term, value)`: for each group, `term(key, its value)` reduced over its elements' keys."""
 
 
-class Rank(NamedTuple):
-    lower: Any
-    share: Any  # that of the upper neighbour
-
-    @property
-    def upper(self) -> Any:
-        """A neighbour that has no share takes no part."""
-        return self.lower + (self.share > 0).astype(np.int32)
-
-
-def rank_of(q: float, count: Any, dtype: Any = np.float32) -> Rank:
-    """`q * (count - 1)` as a whole number and a fraction, which floats alone would round."""
-    near = Fraction(q).limit_denominator(DENOMINATOR)
-    last = (count - 1).clip(0)
-    laps, rest = last // near.denominator, last % near.denominator * near.numerator
-    lower = laps * near.numerator + rest // near.denominator
-    share = (rest % near.denominator).astype(dtype) / near.denominator
-    if float(near) == q:
-        return Rank(lower, share)
-    share += last.astype(dtype) * float(Fraction(q) - near)
-    carry = share // 1
-    return Rank(lower + carry.astype(np.int32), share - carry)
-
-
-def place_dtype(plan: Any) -> np.dtype:
-    return np.dtype(np.int8 if isinstance(plan, WindowPlan) and plan.taps < 128 else np.int32)
-
-
-class Selection:
-    """One way to find the neighbours. An element's *place* is its number within its group."""
-
-    def __init__(self, method: Any, q: float) -> None:
-        self.method, self.barrier, self.q = method, method.barrier, q
-
-    def neighbours(self, x: Array, mask: Array | None, count: Array) -> Parts:
-        """The lower and the upper among `count` elements, or NaN if any of those is."""
-        raise NotImplementedError
-
-    def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
-        """Those, and the places where a stable sort would find them, or that of the first NaN."""
-        raise NotImplementedError
-
-    def follow(self, dx: Array, parts: Parts, term: Term) -> Array:
-        """For each group, the sum of `term(place, dx, *parts)` over its elements."""
-        raise NotImplementedError
-
-    def route(self, parts: Parts, term: Term) -> Array:
-        """For each element, the sum of `term(place, *parts)` over its groups."""
-        raise NotImplementedError
+def place_dtype(plan: GroupPlan) -> np.dtype:
+    plan = plan.pool if isinstance(plan, FilterPlan) else plan
+    is_small = isinstance(plan, WindowPlan) and plan.taps <= np.iinfo(np.int8).max
+    return np.dtype(np.int8 if is_small else np.int32)
 
 
 class Sorting(Selection):
-    """For a partition."""
+    """For a partition. One sort serves every quantile."""
 
-    method: Partition
+    def __init__(self, method: Partition[Any], quantiles: Sequence[Quantile]) -> None:
+        super().__init__(quantiles)
+        self.method = method
+
+    def ranks(self, count: Array) -> list[Array]:
+        return [rank for quantile in self.quantiles for rank in quantile.ranks(count)[:2]]
 
     def neighbours(self, x: Array, mask: Array | None, count: Array) -> Parts:
         if is_portable():  # so that JAX's own derivative keeps the rule for ties
             return self.located(x, mask, count)[0]
-        at, rank = self.method.ranked(x, mask), rank_of(self.q, count)
+        at = self.method.sort(x, mask)
         (last,) = at(count - 1)
-        found = (jnp.where(jnp.isnan(last), last, *at(r)) for r in (rank.lower, rank.upper))
-        return tuple(map(widened, found))
+        return tuple(widened(jnp.where(jnp.isnan(last), last, *at(r))) for r in self.ranks(count))
 
     def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
-        def is_nan(x: Array, mask: Array | None) -> Array:
-            return Op.SUM.masked(jnp.isnan(x), mask).astype(np.int32)
-
-        nans, rank = self.method.reduce(Op.SUM, is_nan, x, mask), rank_of(self.q, count)
-        at = self.method.ranked(Op.SUM.masked(x, mask), mask, self.method.positions())
-        ranks = (jnp.where(nans > 0, count - nans, r) for r in (rank.lower, rank.upper))
+        nans = self.method.sum(jnp.isnan(x).astype(np.int32), mask, None)
+        at = self.method.sort(Op.SUM.masked(x, mask), mask, self.method.positions())
+        ranks = (jnp.where(nans > 0, count - nans, rank) for rank in self.ranks(count))
         values, places = zip(*map(at, ranks), strict=True)
         return tuple(map(widened, values)), tuple(jnp.where(count > 0, p, -1) for p in places)
 
-    def follow(self, dx: Array, parts: Parts, term: Term) -> Array:
+    def gather(self, dx: Array, parts: Parts, term: Term) -> Array:
         arrays = dx, self.method.positions(), *self.method.spread(Op.SUM, parts)
         return self.method.fold(Op.SUM, lambda dx, at, *parts: term(at, dx, *parts), *arrays)[0]
 
-    def route(self, parts: Parts, term: Term) -> Array:
+    def scatter(self, parts: Parts, term: Term) -> Array:
         return term(self.method.positions(), *self.method.spread(Op.SUM, parts))[0]
+
+
+class Counting(Sorting):
+    """For whole axes on CPU, which sums them many times in the time that one sort takes."""
+
+    def _tally(self, keys: Array) -> Tally:
+        keys = self.method.barrier(keys)
+        return lambda op, term, value: self.method.reduce(op, term, keys, value)
+
+    def neighbours(self, x: Array, mask: Array | None, count: Array) -> Parts:
+        return counted_neighbours(self.method, self.quantiles, self._tally, x, mask, count)
+
+    def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
+        values, method, x = self.neighbours(x, mask, count), self.method, widened(x)
+        bits = self.quantiles[0].most.bit_length()
+
+        def place(value: Array, rank: Array) -> Array:
+            below = method.sum((x < value).astype(np.int32), mask, None)
+            ties = Op.SUM.masked((x == value) | jnp.isnan(x), mask)
+            tally = self._tally(jnp.where(ties, method.positions(), NOWHERE))
+            rank = jnp.where(jnp.isnan(value), 0, rank - below)
+            found = _key_of_rank(method, tally, rank, jnp.zeros_like(rank), bits)
+            return jnp.where(count > 0, found, -1)
+
+        return values, tuple(map(place, values, self.ranks(count)))
+
+
+def _key_of_rank(method: Reducer[Any], tally: Tally, rank: Array, least: Array, bits: int) -> Array:
+    """Settle it one bit at a time, by counting the keys below a guess."""
+
+    def refine(known: Parts, _: Array) -> Parts:
+        lower, step = known
+        guess = method.barrier(lower + step + 1)
+        below = tally(Op.SUM, lambda key, guess: (key < guess).astype(np.int32), guess)
+        return jnp.where(below <= rank, guess, lower), step >> 1
+
+    return repeat(refine, (least, jnp.asarray(2 ** (bits - 1) - 1, least.dtype)), bits)[0]
+
+
+def counted_neighbours(
+    method: Reducer[Any],
+    quantiles: Sequence[Quantile],
+    tally_of: Callable[[Array], Tally],
+    x: Array,
+    mask: Array | None,
+    count: Array,
+) -> Parts:
+    """`Selection.neighbours`, by way of *keys*: integers that are in the order of the floats."""
+    x = method.barrier(x if x.dtype.itemsize > 1 else widened(x))
+    bits = 8 * x.dtype.itemsize
+    signed, dtype = np.dtype(f"int{bits}"), np.dtype(f"int{max(bits, 32)}")
+    least, most = (dtype.type(limit) for limit in (np.iinfo(signed).min, np.iinfo(signed).max))
+
+    def flipped(key: Array) -> Array:  # between keys and the bits of floats
+        return jnp.where(key < 0, key ^ most, key)
+
+    keys = flipped(lax.bitcast_convert_type(x, signed).astype(dtype))
+    tally = tally_of(keys if mask is None else jnp.where(mask, keys, most))
+    start, found = lax.full_like(x, least, dtype, method.plan.pooled_shape), []
+    for quantile in quantiles:
+        ranks = quantile.ranks(count)
+        lower = upper = _key_of_rank(method, tally, ranks.lower, start, bits)
+        if quantile.blends:
+            within = tally(Op.SUM, lambda key, own: (key <= own).astype(np.int32), lower)
+            above = tally(Op.MIN, lambda key, own: jnp.where(key <= own, most, key), lower)
+            upper = jnp.where(within > ranks.upper, lower, above)
+        found += [lower, upper]
+    has_nan = method.extremes(Op.MAX, jnp.isnan(x), mask)
+    values = (lax.bitcast_convert_type(flipped(key).astype(signed), x.dtype) for key in found)
+    return tuple(jnp.where(has_nan, math.nan, widened(value)) for value in values)

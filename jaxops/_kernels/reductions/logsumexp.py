@@ -1,4 +1,7 @@
-"""Log-sum-exp, taken relative to the largest element so that nothing overflows."""
+"""Log-sum-exp, taken relative to the largest element so that nothing overflows.
+
+That element's own term is 1, and is left out of the sum, so that the rest is not rounded away.
+"""
 
 import functools
 import math
@@ -9,35 +12,58 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops._kernels.core.arithmetic import displacement, off_zero
+from jaxops._kernels.core.arithmetic import displacement
+from jaxops._kernels.core.dtypes import float_dtype
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, added
-from jaxops._kernels.groups.groups import Groups
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.reductions.record import arithmetic
+from jaxops._kernels.routines.barriers import DifferentiableBarrier
 
 
-def plain(groups: Groups, x: Array) -> Array:
+def _logsumexp(groups: Grouping, x: Array) -> Array:
+    x = x.astype(float_dtype(x.dtype))
+    if groups.has_overlapping_windows:
+        x = groups.zero_unused(x)
+        rest = jnp.exp(displacement(x)) - 1
+        peak, rest = groups.merged(Exponentials(), lax.stop_gradient(x), rest)
+        # Unless it is stored, the backward pass adds it up again in every tap.
+        return _joined(peak, DifferentiableBarrier()(rest))
+    return groups.as_partition(_of_partition, x)
+
+
+def _of_partition(groups: Grouping, x: Array) -> Array:
+    x = groups.zero_unused(x)
     peak, limits = groups.max(lax.stop_gradient(x)), jnp.finfo(x.dtype)
-    shift = groups.lookup(jnp.clip(peak, limits.min, limits.max))  # inf less itself is NaN
-    return peak + off_zero(jnp.log, groups.sum(jnp.exp(x - shift)))
+    away = x - groups.expand(jnp.clip(peak, limits.min, limits.max))  # inf less itself is NaN
+    ties, one = (away == 0).astype(x.dtype), jnp.ones((), x.dtype)
+    # As products, the terms are computed in the loops that add them.
+    return _joined(peak, groups.dot(jnp.exp(away) - ties, one) + (groups.dot(ties, one) - 1))
+
+
+def _joined(peak: Array, rest: Array) -> Array:
+    # A group that holds NaN gives its elements a gradient of NaN.
+    return peak + jnp.log1p(jnp.where(jnp.isinf(peak), 0, rest + jnp.where(peak != peak, peak, 0)))
 
 
 @dataclass(frozen=True)
 class Exponentials(Monoid):
-    """(peak, total) for a sum of `exp(peak) * total`. The peak is a constant to derivatives."""
+    """(peak, rest) for a sum of `exp(peak) * (1 + rest)`. The peak is a constant to derivatives."""
 
     def blank(self, parts: Parts) -> tuple[Any, ...]:
         return *Op.MAX.blank(parts[:1]), *Op.SUM.blank(parts[1:])
 
     def merge(self, groups: Sequence[Parts]) -> Parts:
-        top = functools.reduce(lax.max, [peak for peak, _ in groups])
+        peaks, rests = zip(*groups, strict=True)
+        top = functools.reduce(lax.max, peaks)
         is_finite = jnp.isfinite(top)
-        shift = jnp.where(is_finite, top, 0)
-        return top, added(
-            total * jnp.exp(jnp.where(is_finite, peak - shift, -math.inf)) for peak, total in groups
-        )
+        aways = [jnp.where(is_finite, p - jnp.where(is_finite, top, 0), -math.inf) for p in peaks]
+        ties, scales = [(away == 0).astype(top.dtype) for away in aways], [*map(jnp.exp, aways)]
+        of_peaks = added(map(lax.sub, scales, ties)) + (added(ties) - 1)
+        return top, added(map(jnp.multiply, rests, scales)) + of_peaks
 
 
-def merged(groups: Groups, x: Array) -> Array:
-    one = jnp.exp(displacement(x))
-    peak, total = groups.merged(Exponentials(), lax.stop_gradient(x), one)
-    # A group that holds NaN gives its elements a gradient of NaN, as the plain form does.
-    return peak + off_zero(jnp.log, total + jnp.where(jnp.isnan(peak), peak, 0))
+LOGSUMEXP = arithmetic(
+    lambda groups, x: groups.with_materialized(_logsumexp, x),
+    empty=Op.MAX.identity,
+    takes_complex=False,
+)

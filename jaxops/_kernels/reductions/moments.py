@@ -12,10 +12,11 @@ from jax import Array, lax
 from jaxops._kernels.core.arithmetic import displacement, off_zero
 from jaxops._kernels.core.dtypes import difference, float_dtype, wide_dtype, widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, added, blanked
-from jaxops._kernels.groups.groups import Groups
+from jaxops._kernels.core.scaled import Rescaled, power_of_two_near
+from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.sums import counts
-from jaxops._kernels.methods.base import Method
-from jaxops._kernels.routines.derivatives import Inputs, Nonlinear
+from jaxops._kernels.methods.base import GroupPlan, WindowReducer
+from jaxops._kernels.routines.derivatives import Inputs, Nonlinear, R
 from jaxops._kernels.routines.primitive import Spec
 
 
@@ -60,17 +61,32 @@ class Pulls(Monoid):
         return least, anchor, added(group[2] for group in groups), added(moments)
 
 
-class WindowVariance(Nonlinear):
-    """The state is the variance, the anchor and the offset."""
+class Variance(Nonlinear[R]):
+    """The biased variance. The residuals are that, the anchor and the offset."""
 
-    def results(self, plan: Any, inputs: Inputs) -> Spec:
+    def moments(self, method: R, inputs: Inputs) -> Parts:
+        """The residuals, without a compiled kernel."""
+        raise NotImplementedError
+
+    def values(self, method: R, inputs: Inputs) -> Array:
+        found = method.compiled("moments", [inputs.x.dtype], *inputs[:2])
+        return (found or self.moments(method, inputs))[0]
+
+    def forward(self, method: R, inputs: Inputs) -> tuple[Array, Parts]:
+        found = method.compiled("moments", [inputs.x.dtype] * 3, *inputs[:2])
+        found = found or self.moments(method, inputs)
+        return found[0], found
+
+    def results(self, plan: GroupPlan, inputs: Inputs) -> Spec:
         return Spec(plan.pooled_shape, float_dtype(inputs.x.dtype))
 
-    def state(self, plan: Any, x: Array) -> tuple[Spec, ...]:
+    def residuals(self, plan: GroupPlan, x: Array) -> tuple[Spec, ...]:
         wide = self.results(plan, Inputs(x))
         return wide, Spec(wide.shape, wide_dtype(x.dtype)), wide
 
-    def forward(self, method: Method, inputs: Inputs) -> tuple[Array, Parts]:
+
+class MergedVariance(Variance[WindowReducer]):
+    def moments(self, method: WindowReducer, inputs: Inputs) -> Parts:
         dtype = float_dtype(inputs.x.dtype)
 
         def alone(x: Array, mask: Array | None) -> Parts:
@@ -81,23 +97,28 @@ class WindowVariance(Nonlinear):
         _, *moments = method.fold(Moments(method.has_gaps(inputs.mask)), alone, *inputs[:2])
         anchor, offset, y = (jnp.broadcast_to(m, method.plan.pooled_shape) for m in moments)
         y = y + 0 * anchor.astype(dtype)  # for a NaN or an infinity that is alone
-        return y, tuple(map(method.barrier, (y, anchor, offset)))
+        return y, anchor, offset
 
-    def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
-        (y, anchor, offset), x = state, widened(inputs.x)
+    def forward(self, method: WindowReducer, inputs: Inputs) -> tuple[Array, Parts]:
+        y, residuals = super().forward(method, inputs)
+        return y, tuple(map(method.barrier, residuals))
+
+    def backward(self, method: WindowReducer, g: Array, inputs: Inputs, residuals: Parts) -> Array:
+        (y, anchor, offset), x = residuals, widened(inputs.x)
         count = counts(method.plan, inputs.mask, x.dtype)
         weight = g * (2 / jnp.maximum(count, 1))
         pulls = blanked(Pulls(), (y, anchor, weight, weight * offset), count > 1)
-        _, anchor, weight, moment = method.spread(Pulls(), method.once(pulls))
+        _, anchor, weight, moment = method.spread(Pulls(), method.reused(pulls))
         dx = jnp.where(jnp.isfinite(x) | (anchor != 0), weight * (x - anchor), 0) - moment
         return Op.SUM.masked(dx, inputs.mask)
 
-    def tangent(self, method: Method, dx: Array, inputs: Inputs, state: Parts) -> Array:
+    def tangent(self, method: WindowReducer, dx: Array, inputs: Inputs, residuals: Parts) -> Array:
         def pull(dx: Array, x: Array, mask: Array | None) -> Parts:
             zero = lax.full_like(widened(x), 0, shape=(1,) * x.ndim)
-            return blanked(Pulls(), (zero, widened(x), widened(dx), zero), mask)
+            # Any one variance will do but 0. Older partitioners confuse two fills of one array.
+            return blanked(Pulls(), (zero + 1, widened(x), widened(dx), zero), mask)
 
-        _, anchor, offset = state
+        _, anchor, offset = residuals
         count = counts(method.plan, inputs.mask, offset.dtype)
         _, own, weight, moment = method.fold(Pulls(), pull, dx, *inputs[:2])
         change = moment + weight * ((own - anchor) - offset)
@@ -130,15 +151,16 @@ class WeightedSums(Monoid):
         return anchor, offset, *map(added, zip(*moved, strict=True))
 
 
-def weighted_variance(groups: Groups, x: Array) -> Array:
+def weighted_variance(groups: Grouping, x: Array) -> Array:
     weights, x = cast(Array, groups.weights), widened(x)
     real, is_finite = x.astype(weights.dtype), jnp.isfinite(x)
-    away = displacement(real)
+    away, scale = displacement(real), power_of_two_near(weights)
+    weights /= jnp.where(scale == 0, 1, scale)
     # NaN and inf go in the last sum alone, where no derivative is multiplied by them.
     second = weights * away * away + lax.stop_gradient(jnp.where(is_finite, 0, real) * 0)
     anchor = Op.SUM.masked(lax.stop_gradient(x), is_finite)
     parts = anchor, jnp.zeros_like(real), weights, weights * away, second
-    *_, total, first, second = groups.merged(WeightedSums(), *parts)
+    *_, total, first, second = groups.merged(Rescaled(WeightedSums(), start=2), scale, *parts)
     unit = off_zero(jnp.reciprocal, lax.stop_gradient(total))
     total = jnp.where(unit == 0, 1, total * unit)
     y = second * unit / total - (first * unit / total) ** 2

@@ -8,21 +8,22 @@ finds the product without the special factors, which is the derivative for one t
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxops._kernels.core import scaled
 from jaxops._kernels.core.dtypes import sum_dtype, wide_dtype, widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
 from jaxops._kernels.core.settings import is_portable
-from jaxops._kernels.groups.groups import Groups
-from jaxops._kernels.methods.base import GpuMethod, Method
-from jaxops._kernels.reductions import scaled
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.methods.base import GroupPlan, Reducer
+from jaxops._kernels.reductions.record import arithmetic
 from jaxops._kernels.routines.derivatives import Inputs, Nonlinear
 from jaxops._kernels.routines.primitive import Routine, Spec
-from jaxops._plan.plans import Plan
 from jaxops._plan.sizes import known
 from jaxops._plan.windows import WindowPlan
 
@@ -30,23 +31,23 @@ from jaxops._plan.windows import WindowPlan
 ZERO, INFINITE, SEVERAL = 1, 2, 4
 
 
-def product(groups: Groups, x: Array) -> Array:
-    def of(groups: Groups, x: Array) -> Array:
+def _product(groups: Grouping, x: Array) -> Array:
+    def of(groups: Grouping, x: Array) -> Array:
         if is_portable() or not jnp.issubdtype(x.dtype, jnp.inexact):
-            x = groups.cleared(x) if is_portable() else x
-            return PlainProduct()(groups.plan, x, groups.mask)
+            x = groups.zero_unused(x) if is_portable() else x
+            return DirectProduct()(groups.plan, x, groups.mask)
         return ScaledProduct()(groups.plan, Inputs(x, groups.mask))
 
     x = x.astype(sum_dtype(x.dtype))
-    return of(groups, x) if isinstance(groups.plan, WindowPlan) else groups.as_partition(of, x)
+    return of(groups, x) if groups.has_windows else groups.as_partition(of, x)
 
 
 def _factors(x: Array, mask: Array | None) -> Array:
     return Op.PROD.masked(widened(x), mask)
 
 
-class PlainProduct(Routine):
-    def body(self, method: Method, x: Array, mask: Array | None) -> Array:
+class DirectProduct(Routine[GroupPlan, Reducer[Any]]):
+    def body(self, method: Reducer[Any], x: Array, mask: Array | None) -> Array:
         return method.reduce(Op.PROD, _factors, x, mask).astype(x.dtype)
 
 
@@ -75,7 +76,7 @@ def _times(vector: Parts, mantissa: Array, exponent: Array) -> Parts:
     return scaled.summand(jnp.where(vector[0] == 0, 0, vector[0] * mantissa), vector[1] + exponent)
 
 
-def _unwrapped(method: Method, exponent: Array, inputs: Inputs) -> Array:
+def _unwrapped(method: Reducer[Any], exponent: Array, inputs: Inputs) -> Array:
     """Over millions of factors, the sum of the exponents may wrap. One in floats does not."""
     plan, far = method.plan, -scaled.LOWEST // 4
     sizes = [plan.taps] if isinstance(plan, WindowPlan) else [plan.shape[a] for a in plan.axes]
@@ -96,39 +97,55 @@ class TreeSum(Monoid):
         return Op.SUM.merge(groups)
 
 
-class ScaledProduct(Nonlinear):
-    """The state is the mantissa with and without a lone special factor, and their exponent."""
+def _compiled(method: Reducer[Any], inputs: Inputs) -> Parts | None:
+    """The parts of a `FlaggedProduct`, if the method has a kernel for them."""
+    dtype = inputs.x.dtype
+    found = method.compiled("product", [dtype, np.int32, np.int32], *inputs[:2])
+    return found and (found[0], found[1].astype(scaled.exponent_dtype(dtype)), found[2])
 
-    def values(self, method: Method, inputs: Inputs) -> Array:
+
+def _folded(method: Reducer[Any], inputs: Inputs) -> Parts:
+    def term(x: Array, mask: Array | None) -> Parts:
+        *parts, flags = _flagged(x, mask)
+        return *parts, method.flags(flags)
+
+    *parts, flags = method.fold(FlaggedProduct(), term, *inputs[:2])
+    regular, exponent = scaled.Product().merge([tuple(parts)])
+    return regular, _unwrapped(method, exponent, inputs), flags
+
+
+def _with_specials(regular: Array, exponent: Array, flags: Array) -> tuple[Array, Parts]:
+    """The product, and the residuals."""
+    whole = jnp.where(flags & ZERO > 0, regular * 0, regular)
+    whole = jnp.where(flags & INFINITE > 0, whole * math.inf, whole)
+    beside_special = jnp.where(flags & SEVERAL > 0, whole, regular)
+    return scaled.join(whole, exponent), (whole, beside_special, exponent)
+
+
+class ScaledProduct(Nonlinear[Reducer[Any]]):
+    """The residuals are the mantissa with and without a lone special factor, and their exponent."""
+
+    def values(self, method: Reducer[Any], inputs: Inputs) -> Array:
         def term(x: Array, mask: Array | None) -> Parts:
             return scaled.unsplit(_factors(x, mask))
 
+        if found := _compiled(method, inputs):
+            return _with_specials(*found)[0]
         mantissa, exponent = method.fold(scaled.Product(), term, *inputs[:2])
         return scaled.join(mantissa, _unwrapped(method, exponent, inputs)).astype(inputs.x.dtype)
 
-    def forward(self, method: Method, inputs: Inputs) -> tuple[Array, Parts]:
-        def term(x: Array, mask: Array | None) -> Parts:
-            # With three wide parts, the GPU's compiler would store them all before it reduces.
-            *parts, flags = _flagged(x, mask)
-            return *parts, flags.astype(np.int8) if isinstance(method, GpuMethod) else flags
+    def forward(self, method: Reducer[Any], inputs: Inputs) -> tuple[Array, Parts]:
+        y, residuals = _with_specials(*(_compiled(method, inputs) or _folded(method, inputs)))
+        return y.astype(inputs.x.dtype), tuple(map(method.barrier, residuals))
 
-        *parts, flags = method.fold(FlaggedProduct(), term, *inputs[:2])
-        regular, exponent = scaled.Product().merge([tuple(parts)])
-        exponent = _unwrapped(method, exponent, inputs)
-        whole = jnp.where(flags & ZERO > 0, regular * 0, regular)
-        whole = jnp.where(flags & INFINITE > 0, whole * math.inf, whole)
-        beside_special = jnp.where(flags & SEVERAL > 0, whole, regular)
-        state = tuple(map(method.barrier, (whole, beside_special, exponent)))
-        return scaled.join(whole, exponent).astype(inputs.x.dtype), state
-
-    def state(self, plan: Plan, x: Array) -> tuple[Spec, ...]:
+    def residuals(self, plan: GroupPlan, x: Array) -> tuple[Spec, ...]:
         mantissa = Spec(plan.pooled_shape, wide_dtype(x.dtype))
         return mantissa, mantissa, Spec(plan.pooled_shape, scaled.exponent_dtype(mantissa.dtype))
 
-    def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
-        *views, exponent = state
+    def backward(self, method: Reducer[Any], g: Array, inputs: Inputs, residuals: Parts) -> Array:
+        *views, exponent = residuals
         weighted = [_times(scaled.split(widened(g)), view, exponent) for view in views]
-        if_regular, if_special = (method.spread(scaled.Total(), method.once(p)) for p in weighted)
+        if_regular, if_special = (method.spread(scaled.Total(), method.reused(p)) for p in weighted)
         own, _, flags = _flagged(*inputs[:2])
         own_mantissa, own_exponent = scaled.split(own)
         mantissa, exponent = jax.tree.map(
@@ -137,8 +154,8 @@ class ScaledProduct(Nonlinear):
         dx = scaled.join(mantissa / own_mantissa, exponent - own_exponent)
         return Op.SUM.masked(dx, inputs.mask)
 
-    def tangent(self, method: Method, dx: Array, inputs: Inputs, state: Parts) -> Array:
-        *views, exponent = state
+    def tangent(self, method: Reducer[Any], dx: Array, inputs: Inputs, residuals: Parts) -> Array:
+        *views, exponent = residuals
 
         def relative_change(special: bool, dx: Array, x: Array, mask: Array | None) -> Parts:
             own, _, flags = _flagged(x, mask)
@@ -154,6 +171,9 @@ class ScaledProduct(Nonlinear):
 
         return through(False) + through(True)
 
-    def smooth_backward(self, plan: Plan, g: Array, inputs: Inputs) -> Array:
+    def smooth_backward(self, plain: Reducer[Any], g: Array, inputs: Inputs) -> Array:
         """Higher derivatives multiply the factors as they are, which is exact at zeros."""
-        return jax.vjp(lambda x: PlainProduct().plainly(plan, x, inputs.mask), inputs.x)[1](g)[0]
+        return jax.vjp(lambda x: DirectProduct().body(plain, x, inputs.mask), inputs.x)[1](g)[0]
+
+
+PRODUCT = arithmetic(_product, dtype=sum_dtype, empty=Op.PROD.identity)

@@ -1,91 +1,88 @@
-"""Quantiles, of which the median is one. The derivative follows the two neighbours."""
+"""Quantiles, of which the median is one."""
 
-from dataclasses import dataclass
-from typing import Any
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, cast, get_args
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.arithmetic import displacement
-from jaxops._kernels.core.dtypes import mean_dtype, wide_dtype, widened
-from jaxops._kernels.core.monoids import Op, Parts
+from jaxops._kernels.core.dtypes import float_dtype, mean_dtype
+from jaxops._kernels.core.indexing import repeat
+from jaxops._kernels.core.monoids import Op
+from jaxops._kernels.core.ranks import Interpolation, Quantile
+from jaxops._kernels.core.scaled import power_of_two_near
 from jaxops._kernels.core.settings import is_portable
-from jaxops._kernels.core.thresholds import MAX_NETWORK_TAPS
-from jaxops._kernels.groups.groups import Groups
-from jaxops._kernels.methods import choice
-from jaxops._kernels.methods.base import Method
-from jaxops._kernels.methods.selection import place_dtype, rank_of
-from jaxops._kernels.methods.windows.schedule import is_innermost
-from jaxops._kernels.routines.derivatives import Inputs, Nonlinear
-from jaxops._kernels.routines.primitive import Spec
-from jaxops._plan.windows import WindowPlan
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.groups.order import Quantiles
+from jaxops._kernels.groups.sorting import in_order
+from jaxops._kernels.reductions.record import REQUIRED, WEIGHTS, Option, direct
+from jaxops._plan import arguments
+from jaxops._plan.errors import BadValue
+from jaxops._plan.filters import FilterPlan
 
 
-def quantile(groups: Groups, x: Array, *, q: float) -> Array:
-    def of(groups: Groups, x: Array) -> Array:
+def _quantile(groups: Grouping, x: Array, *, q: Any, method: Interpolation) -> Any:
+    def of(groups: Grouping, x: Array) -> Any:
+        quantiles = tuple(Quantile(one, method, groups.most) for one in qs)
         if 0 in x.shape:
-            return groups.sum(x)
-        return Quantile(q)(groups.plan, Inputs(x, groups.mask, groups.count(np.int32)))
+            return [groups.sum(x)] * len(qs)
+        if groups.weights is not None:
+            return [_weighted(groups, x, quantile) for quantile in quantiles]
+        return Quantiles(quantiles)(groups.plan, x, groups.mask, groups.count(np.int32))[0]
 
-    plan, x = groups.plan, x.astype(mean_dtype(x.dtype))
-    if not isinstance(plan, WindowPlan) or is_portable():
-        return groups.as_partition(of, x)
-    if plan.taps <= MAX_NETWORK_TAPS or not is_innermost(plan.shape, plan.axes[-1]):
-        return of(groups, x)
-    # Bisection makes hundreds of passes, which repay a transpose that lets them vectorise.
-    order = sorted(range(x.ndim), key=lambda axis: axis in plan.axes)
-    x, mask = jax.tree.map(lambda a: a.transpose(order), (x, groups.mask))
-    windows = tuple(w._replace(axis=order.index(w.axis)) for w in plan.windows)
-    return of(Groups(WindowPlan(x.shape, windows), mask), x).transpose(np.argsort(order))
+    qs, x = q if isinstance(q, tuple) else (q,), x.astype(mean_dtype(x.dtype))
+    has_windows = groups.has_windows or isinstance(groups.plan, FilterPlan)
+    selects_in_place = has_windows and groups.weights is None and not is_portable()
+    results = of(groups, x) if selects_in_place else groups.as_partition(of, x)
+    return list(results) if isinstance(q, tuple) else results[0]
 
 
-@dataclass(frozen=True)
-class Quantile(Nonlinear):
-    """The parameter is each group's count, and the state is the places of the neighbours."""
+def _weighted(groups: Grouping, x: Array, quantile: Quantile) -> Array:
+    """The first sorted element at which the weights so far reach a fraction `q` of them all."""
+    given = cast(Array, groups.weights)
+    weights = lax.stop_gradient(given).astype(
+        np.promote_types(*map(float_dtype, (x.dtype, given.dtype)))
+    )
+    rows, values, origins = in_order(dataclasses.replace(groups, weights=weights), x)
+    weights, at, bits = cast(Array, rows.weights), rows.positions(), quantile.most.bit_length()
+    total = rows.sum(weights)
+    scale = jnp.where(total == 0, 1, power_of_two_near(total))
+    numerator, denominator = map(float, quantile.fraction.as_integer_ratio())
 
-    q: float
-    exact_reads, is_curved = False, False
+    def refine(known: tuple[Array, Array], _: Array) -> tuple[Array, Array]:
+        lower, step = known
+        before = rows.sum(Op.SUM.masked(weights, at < rows.expand(lower + step))) / scale
+        # As products, whole weights compare exactly.
+        is_enough = (before * denominator >= total / scale * numerator) & (before > 0)
+        return jnp.where(is_enough, lower, lower + step), step // 2
 
-    def values(self, method: Method, inputs: Inputs) -> Array:
-        return self._between(choice.selection(method, self.q).neighbours(*inputs), inputs)
-
-    def forward(self, method: Method, inputs: Inputs) -> tuple[Array, Parts]:
-        locate = choice.selection(method, self.q).located
-        neighbours, places = method.barrier.reading(lambda x: locate(x, *inputs[1:]), inputs.x)
-        return self._between(neighbours, inputs), places
-
-    def state(self, plan: Any, x: Array) -> tuple[Spec, ...]:
-        return (Spec(plan.pooled_shape, place_dtype(plan)),) * 2
-
-    def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
-        parts = g, *state, *self._shares(g, inputs, method.plan)
-        return choice.selection(method, self.q).route(parts, _share)
-
-    def tangent(self, method: Method, dx: Array, inputs: Inputs, state: Parts) -> Array:
-        parts = *state, *self._shares(dx, inputs, method.plan)
-        return choice.selection(method, self.q).follow(dx, parts, _share)
-
-    def read_backward(self, plan: Any, inputs: Inputs) -> Inputs:
-        return Inputs(None, None, inputs.parameter)
-
-    def _shares(self, vector: Array, inputs: Inputs, plan: Any) -> Parts:
-        """That of the upper neighbour, unless it is always a half where there are two."""
-        share = rank_of(self.q, inputs.parameter, wide_dtype(vector.dtype)).share
-        return () if self.q == 0.5 else (jnp.broadcast_to(share, plan.pooled_shape),)
-
-    def _between(self, neighbours: Parts, inputs: Inputs) -> Array:
-        lower, upper = (Op.SUM.masked(y, inputs.parameter > 0) for y in neighbours)
-        share = rank_of(self.q, inputs.parameter, lower.dtype).share
-        between = lower * (1 - share) + Op.SUM.masked(upper, share > 0) * share
-        y = jnp.where(share > 0, between, lower)
-        if self.q != 0.5:  # only halves are exact, and equal neighbours must give themselves
-            y = jnp.where(lower == upper, lax.stop_gradient(lower) + displacement(y), y)
-        return y.astype(inputs.x.dtype)
+    start = jnp.zeros_like(total, np.int32), jnp.int32(1 << bits - 1)
+    first_nan = rows.min(jnp.where(values != values, at, np.iinfo(np.int32).max))
+    found = jnp.where(first_nan < quantile.most, first_nan, repeat(refine, start, bits)[0])
+    origin, total = (a.reshape(groups.plan.pooled_shape) for a in (rows.at(found, origins), total))
+    y = groups.at(origin, x) + Op.SUM.masked(total, total != total).astype(x.dtype)
+    return jnp.where(total == 0, groups.empty, y)
 
 
-def _share(place: Any, g: Array, lower: Array, upper: Array, share: Any = 0.5) -> Parts:
-    is_lower, is_upper = (at.astype(np.int32) == place for at in (lower, upper))
-    part = jnp.where(lower == upper, 1, jnp.where(is_upper, share, 1 - share))
-    return (Op.SUM.masked(widened(g) * part.astype(wide_dtype(g.dtype)), is_lower | is_upper),)
+def _check(options: Mapping[str, Any]) -> None:
+    if options.get("weights") is not None and options["method"] != "inverted_cdf":
+        raise BadValue(
+            f"weights has no meaning with method={options['method']!r}; "
+            "pass method='inverted_cdf', the only one that NumPy weighs"
+        )
+
+
+_OPTIONS = {
+    "method": Option("linear", functools.partial(arguments.choice, names=get_args(Interpolation))),
+    "weights": WEIGHTS,
+}
+MEDIAN = direct(functools.partial(_quantile, q=0.5), _OPTIONS, check=_check)
+QUANTILE = direct(
+    _quantile,
+    {"q": Option(REQUIRED, arguments.fractions), **_OPTIONS},
+    check=_check,
+    stacked=lambda options: len(q) if isinstance(q := options["q"], tuple) else None,
+)

@@ -8,10 +8,10 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import mean_dtype, widened
 from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.groups.groups import Groups
-from jaxops._kernels.methods.base import Method
-from jaxops._kernels.routines.derivatives import taking_part
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.methods.base import Reducer
 from jaxops._kernels.routines.dispatch import kernel
+from jaxops._kernels.routines.membership import taking_part
 from jaxops._kernels.routines.primitive import Routine, Spec
 from jaxops._plan.segments import SegmentPlan
 
@@ -22,11 +22,11 @@ def softmax(plan: SegmentPlan, x: Array, mask: Array | None) -> Array:
     return Softmax()(plan, x.astype(dtype), mask)
 
 
-class Softmax(Routine):
+class Softmax(Routine[SegmentPlan, Reducer[SegmentPlan]]):
     def results(self, plan: SegmentPlan, x: Array, mask: Array | None) -> Spec:
         return Spec(plan.shape, x.dtype)
 
-    def body(self, method: Method, x: Array, mask: Array | None) -> Array:
+    def body(self, method: Reducer[SegmentPlan], x: Array, mask: Array | None) -> Array:
         keep = taking_part(method.plan, mask)
 
         def of(x: Array) -> Array:
@@ -39,10 +39,12 @@ class Softmax(Routine):
             (total,) = method.spread(Op.SUM, (method.reduce(Op.SUM, lambda w: w, weight),))
             return Op.SUM.masked(weight / jnp.where(total == 0, 1.0, total), keep).astype(dtype)
 
-        return method.barrier.reading(of, x)  # a peak less itself must be 0, however large
+        return method.barrier.with_materialized(
+            of, x
+        )  # a peak less itself must be 0, however large
 
     def jvp(self, plan: SegmentPlan, arrays: Any, tangents: Any) -> tuple[Array, Array]:
-        y, mask, groups = self(plan, *arrays), taking_part(plan, arrays[1]), Groups(plan)
+        y, mask, groups = self(plan, *arrays), taking_part(plan, arrays[1]), Grouping(plan)
         change = widened(y) * Op.SUM.masked(widened(tangents[0]), mask)
-        dy = change - widened(y) * groups.lookup(groups.sum(change))
+        dy = change - widened(y) * groups.expand(groups.sum(change))
         return y, Op.SUM.masked(dy, mask).astype(y.dtype)

@@ -1,115 +1,102 @@
-"""The reductions by name. A new one is a plain form, and a line here."""
+"""The reductions by name, and the one kernel that runs any reduction over any groups."""
 
-import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._kernels.core.dtypes import float_dtype, mean_dtype, real_dtype, sum_dtype
-from jaxops._kernels.core.indexing import with_rank
-from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.groups.extremes import Extreme
-from jaxops._kernels.groups.groups import Groups
-from jaxops._kernels.reductions import logsumexp, means, norms, products, quantiles, variances
-from jaxops._kernels.routines.derivatives import Inputs
+from jaxops._kernels.core.indexing import surrounded, with_rank
+from jaxops._kernels.groups import filtering
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.methods.base import GroupPlan
+from jaxops._kernels.reductions import (
+    ends,
+    extremes,
+    logsumexp,
+    modes,
+    norms,
+    products,
+    quantiles,
+    sums,
+    variances,
+)
+from jaxops._kernels.reductions.record import Reduction
 from jaxops._kernels.routines.dispatch import kernel
-from jaxops._plan.plans import Plan
+from jaxops._plan.filters import FilterPlan
 from jaxops._plan.windows import WindowPlan
 
-REQUIRED: Any = ...
-Form: TypeAlias = Callable[..., Any]
-
-
-class Reduction(NamedTuple):
-    form: Form  # (groups, x, **options) -> a result for each group
-    options: Mapping[str, Any] = {}  # with their defaults, beside `mask`, `empty` and `min_count`
-    dtype: Callable[[np.dtype], np.dtype] = mean_dtype  # of the result, given that of the input
-    empty: Callable[[np.dtype], Any] = Op.SUM.identity
-    gives_empty: bool = False  # the form itself gives that for a group with no element
-    takes_complex: bool = False
-
-
-def plain(form: Form, merged: Form | None = None) -> Form:
-    """A form for any groups, from one that is written for floats in a partition.
-
-    Windows that overlap are copied out, which is right but costs memory. `merged` is an optional
-    form that takes those as they are.
-    """
-
-    def of_any(options: dict[str, Any], groups: Groups, x: Array) -> Array:
-        def apply(form: Form, groups: Groups, x: Array) -> Array:
-            return form(groups, groups.cleared(x.astype(float_dtype(x.dtype))), **options)
-
-        if merged and isinstance(groups.plan, WindowPlan) and groups.plan.overlaps:
-            return apply(merged, groups, x)
-        return groups.as_partition(functools.partial(apply, form), x)
-
-    return lambda groups, x, **options: groups.steadily(functools.partial(of_any, options), x)
-
-
-def _total(groups: Groups, x: Array) -> Array:
-    return groups.sum(x.astype(sum_dtype(x.dtype)))
-
-
-def _extreme(op: Op) -> Reduction:
-    def form(groups: Groups, x: Array, *, return_indices: bool) -> Any:
-        extreme = Extreme(op).with_indices if return_indices else Extreme(op)
-        return extreme(groups.plan, Inputs(x, groups.mask))
-
-    return Reduction(form, {"return_indices": False}, np.dtype, op.identity, gives_empty=True)
-
-
-_arithmetic = functools.partial(Reduction, gives_empty=True, takes_complex=True)
-_SPREAD = {"weights": None, "ddof": 0}
-
-REDUCTIONS = {
-    "sum": _arithmetic(_total, {}, sum_dtype),
-    "prod": _arithmetic(products.product, {}, sum_dtype, Op.PROD.identity),
-    "mean": _arithmetic(means.mean, {"weights": None, "count_include_pad": False}),
-    "max": _extreme(Op.MAX),
-    "min": _extreme(Op.MIN),
-    "var": _arithmetic(variances.variance, _SPREAD, real_dtype),
-    "std": _arithmetic(functools.partial(variances.variance, root=True), _SPREAD, real_dtype),
-    "lp": _arithmetic(norms.lp, {"p": 2}, real_dtype),
-    "gem": Reduction(norms.gem, {"p": 3, "eps": 1e-6}, gives_empty=True),
-    "logsumexp": Reduction(
-        plain(logsumexp.plain, logsumexp.merged), empty=Op.MAX.identity, gives_empty=True
-    ),
-    "median": Reduction(functools.partial(quantiles.quantile, q=0.5)),
-    "quantile": Reduction(quantiles.quantile, {"q": REQUIRED}),
+REDUCTIONS: dict[str, Reduction] = {
+    "sum": sums.SUM,
+    "prod": products.PRODUCT,
+    "mean": sums.MEAN,
+    "max": extremes.MAX,
+    "min": extremes.MIN,
+    "var": variances.VARIANCE,
+    "std": variances.DEVIATION,
+    "lp": norms.LP,
+    "gem": norms.GEM,
+    "logsumexp": logsumexp.LOGSUMEXP,
+    "median": quantiles.MEDIAN,
+    "quantile": quantiles.QUANTILE,
+    "first": ends.FIRST,
+    "last": ends.LAST,
+    "mode": modes.MODE,
 }
 
 
 @kernel
 def cell(
-    plan: Plan,
-    x: Array,
+    plan: GroupPlan,
+    x: Any,
     mask: Array | None,
     weights: Array | None,
-    empty: Array | None,
+    tap_weights: Array | None,
+    empty: Any,
     traced: dict[str, Any],
     *,
-    name: str,
+    reduction: Reduction,
     min_count: int,
     static: tuple[tuple[str, Any], ...],
 ) -> Any:
-    """One reduction over one kind of group. Its own options are `traced` or `static`."""
-    reduction = REDUCTIONS[name]
-    dtype = reduction.dtype(x.dtype)
-    weights = None if weights is None else with_rank(weights, x.ndim)
-    groups = Groups(plan, mask, weights, reduction.empty(dtype) if empty is None else empty)
+    """One reduction over one kind of group. Its own options are `traced` or `static`.
+
+    A reduction with no dtype of its own is given a list for `empty`, with an entry for each result.
+    """
+    options, given = traced | dict(static), plan
+    weights = None if weights is None else with_rank(weights, len(plan.shape))
+    if isinstance(plan, FilterPlan):
+        plan, (x, mask, weights) = filtering.with_copied_padding(plan, (x, mask, weights))
+        plan = plan.pool if plan.footprint is None and tap_weights is None else plan
+    plan, margins = _without_idle_windows(plan)
     needs_counts = min_count > 1 or empty is not None or not reduction.gives_empty
-    live = groups.count() >= min_count if needs_counts else None
-    if min_count > 1:
-        x = groups.cleared(x, live)
-    results = reduction.form(groups, x, **traced, **dict(static))
-    y, *indices = (jnp.broadcast_to(y, plan.pooled_shape) for y in jax.tree.leaves(results))
-    y = y.astype(dtype)
-    if live is not None:
-        y = jnp.where(live, y, groups.empty)
-        indices = [jnp.where(live, at, np.int32(-1)) for at in indices]
-    return (y, *indices) if indices else y
+    if empty is None and reduction.dtype:
+        arrays = jax.tree.leaves((x, weights, tap_weights))
+        empty = reduction.empty(reduction.dtype(*(a.dtype for a in arrays)))
+        needs_counts |= jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize == 1  # no inf
+    groups = Grouping(plan, mask, weights, empty, min_count, tap_weights)
+    live = groups.count() >= np.float32(min_count) if needs_counts else None
+    if min_count > 1 and reduction.dtype:
+        x = groups.zero_unused(x, live, lazily=not jax.tree.leaves((weights, tap_weights, traced)))
+    results, tree = jax.tree.flatten(reduction.form(groups, x, **options))
+    blanks = empty if isinstance(empty, list) else [empty] * len(results)
+    if options.get("return_indices"):
+        blanks[-1] = np.int32(-1)
+        if isinstance(given, FilterPlan) and given.mode:
+            results[-1] = filtering.source_indices(given, results[-1])
+
+    def finished(y: Array, blank: Array) -> Array:
+        y = jnp.broadcast_to(y, plan.pooled_shape).astype(blank.dtype)
+        y = y if live is None else jnp.where(live, y, blank)
+        return surrounded(y, blank, margins) if margins else y
+
+    return jax.tree.unflatten(tree, map(finished, results, blanks))
+
+
+def _without_idle_windows(plan: GroupPlan) -> tuple[GroupPlan, dict[int, tuple[int, int]]]:
+    """Windows of padding alone are empty, and would cost memory to copy out."""
+    if isinstance(plan, FilterPlan):
+        pool, margins = plan.pool.without_idle_windows()
+        return plan._replace(pool=pool), margins
+    return plan.without_idle_windows() if isinstance(plan, WindowPlan) else (plan, {})

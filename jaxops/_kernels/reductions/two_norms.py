@@ -11,10 +11,10 @@ from jax import Array, lax
 from jaxops._kernels.core.arithmetic import off_zero, ratio
 from jaxops._kernels.core.dtypes import wide_dtype, widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
-from jaxops._kernels.methods import choice
-from jaxops._kernels.methods.axes import Partition
-from jaxops._kernels.methods.base import Method
-from jaxops._kernels.routines.derivatives import Inputs, Nonlinear, taking_part
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.methods.base import GroupPlan, Reducer
+from jaxops._kernels.routines.derivatives import Inputs, Nonlinear
+from jaxops._kernels.routines.membership import taking_part
 from jaxops._kernels.routines.primitive import Spec
 
 
@@ -30,36 +30,35 @@ class TwoNorm(Monoid):
         return (off_zero(jnp.sqrt, squares) / factor,)
 
 
-class MergedTwoNorm(Nonlinear):
-    """The state is the norm, before it is rounded to the input's dtype."""
+class MergedTwoNorm(Nonlinear[Reducer[Any]]):
+    """The residuals are the norm, before it is rounded to the input's dtype."""
 
     exact_reads = False
 
-    def state(self, plan: Any, x: Array) -> tuple[Spec, ...]:
+    def residuals(self, plan: GroupPlan, x: Array) -> tuple[Spec, ...]:
         return (Spec(plan.pooled_shape, wide_dtype(x.dtype)),)
 
-    def forward(self, method: Method, inputs: Inputs) -> tuple[Array, Parts]:
+    def forward(self, method: Reducer[Any], inputs: Inputs) -> tuple[Array, Parts]:
         (norm,) = method.fold(TwoNorm(), lambda x: (jnp.abs(widened(x)),), inputs.x)
         return norm.astype(inputs.x.dtype), (norm,)
 
-    def backward(self, method: Method, g: Array, inputs: Inputs, state: Parts) -> Array:
+    def backward(self, method: Reducer[Any], g: Array, inputs: Inputs, residuals: Parts) -> Array:
         """`x` times the sum of `g / norm`, which stays in range as small and large add up apart."""
-        (norm,), x = state, Op.SUM.masked(widened(inputs.x), taking_part(method.plan, None))
-        if isinstance(method, Partition) or not method.plan.overlaps:  # so there is no sum
+        (norm,), x = residuals, Op.SUM.masked(widened(inputs.x), taking_part(method.plan, None))
+        if not Grouping(method.plan).has_overlapping_windows:  # so there is no sum
             share, norm = method.spread(Op.SUM, (widened(g), norm))
             return share * ratio(jnp.where(norm == 0, 0.0, x), norm)
         lift = np.array(2.0 ** (jnp.finfo(x.dtype).maxexp // 2), x.dtype)
         is_small = norm < 1
         share = widened(g) * off_zero(lambda n: 1 / n, norm * jnp.where(is_small, lift, 1 / lift))
-        share = method.once(share)
+        share = method.reused(share)
         shares = jnp.where(is_small, share, 0.0), jnp.where(is_small, 0.0, share)
         small, large = method.spread(Op.SUM, shares)
         # Only a small element can be in a small window, and only a large one needs scaling down.
         return jnp.where(jnp.abs(x) < 2, x * lift * small + x * (large / lift), (x / lift) * large)
 
-    def smooth_backward(self, plan: Any, g: Array, inputs: Inputs) -> Array:
+    def smooth_backward(self, plain: Reducer[Any], g: Array, inputs: Inputs) -> Array:
         """Without the scaling, whose own derivative would overflow."""
-        plain = choice.plain_method(plan)
         (norm,) = self.forward(plain, inputs)[1]
         (shares,) = plain.spread(Op.SUM, (widened(g) * off_zero(jnp.reciprocal, norm),))
         return widened(inputs.x) * shares

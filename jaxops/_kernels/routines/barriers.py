@@ -6,15 +6,16 @@ from typing import Any
 from jax import Array
 
 from jaxops._kernels.core.barriers import NoBarrier
+from jaxops._kernels.methods.base import Method
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.primitive import Spec
 
 
 @dataclass(frozen=True)
-class _Stored(Linear):
+class _Materialized(Linear[Any, Method[Any]]):
     stores_tangent: bool
 
-    def body(self, method: Any, *arrays: Any) -> Array:
+    def body(self, method: Method[Any], *arrays: Any) -> Array:
         return method.barrier(arrays[0])
 
     def results(self, plan: Any, *arrays: Any) -> Spec:
@@ -26,13 +27,13 @@ class _Stored(Linear):
         return self(plan, *arrays), tangents[0]
 
 
-def stored(x: Array) -> Array:
+def materialize(x: Array) -> Array:
     """`x`, computed once, so that every read gives the very same numbers."""
-    return _Stored(stores_tangent=False)(None, x)
+    return _Materialized(stores_tangent=False)(None, x)
 
 
 class DifferentiableBarrier(NoBarrier):
     """Keeps the stages of a fold apart in its derivatives too."""
 
     def __call__(self, x: Array) -> Array:
-        return _Stored(stores_tangent=True)(None, x)
+        return _Materialized(stores_tangent=True)(None, x)

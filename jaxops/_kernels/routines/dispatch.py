@@ -10,8 +10,10 @@ from jax import Array
 from jax.sharding import PartitionSpec
 
 from jaxops._kernels.core.indexing import with_rank
-from jaxops._kernels.core.settings import crosses_shards, is_portable, shards
+from jaxops._kernels.core.settings import crosses_shards, is_for_onnx, is_portable, shards
+from jaxops._kernels.routines import onnx
 from jaxops._plan.errors import Function
+from jaxops._plan.filters import FilterPlan
 from jaxops._plan.patches import PatchPlan
 from jaxops._plan.plans import Plan
 from jaxops._plan.sizes import is_symbolic
@@ -19,6 +21,8 @@ from jaxops._plan.windows import WindowPlan
 
 # While it is set, this is called with the plan, the input and the results of every kernel.
 observer = jax.make_user_context(None)
+# Set for a function that closes over values of an explicit mesh, which no automatic code may touch.
+stays_explicit = jax.make_user_context(False)
 
 
 def kernel(function: Function) -> Function:
@@ -49,13 +53,12 @@ def kernel(function: Function) -> Function:
         with jax.named_scope(f"jaxops.{function.__name__}"):
             return run(plan, *arrays) if mesh is None else _on_mesh(mesh, run, plan, arrays)
 
-    static = [name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY]
-    compiled = jax.jit(partitioned, static_argnames=static)
+    run = compiled(partitioned)
 
     @functools.wraps(function)
     def call(plan: Plan, *arrays: Any, **options: Any) -> Any:
-        # A converter swaps JAX's functions for its own while it traces. No cache may keep those.
-        results = (partitioned if is_portable() else compiled)(plan, *arrays, **options)
+        with observer(None):  # the kernels that this one calls are its own business
+            results = run(plan, *arrays, **options)
         if observer.value is not None:
             observer.value(plan, arrays[0], results)
         return results
@@ -63,8 +66,27 @@ def kernel(function: Function) -> Function:
     return cast(Function, call)
 
 
+def compiled(function: Function) -> Function:
+    """`jit`, with the keywords static. `fresh=True` says that one holds a user's function."""
+    parameters = inspect.signature(function).parameters
+    static = [name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY]
+    cached = jax.jit(function, static_argnames=static)
+
+    def call(*arrays: Any, fresh: bool = False, **options: Any) -> Any:
+        # No cache may keep what a function closes over, or what a converter has put in JAX's place.
+        if not (fresh or is_portable()):
+            return cached(*arrays, **options)
+        run = functools.partial(function, **options)
+        if is_for_onnx() or (is_portable() and onnx.is_converting()):
+            return onnx.rewritten(lambda: run(*arrays))
+        return run(*arrays) if is_portable() else jax.jit(run)(*arrays)
+
+    return cast(Function, call)
+
+
 def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:
-    given = tuple(jax.typeof(arrays[0]).sharding.spec)
+    specs = [tuple(jax.typeof(x).sharding.spec) for x in jax.tree.leaves(arrays[0])]
+    given = next((spec for spec in specs if any(spec)), specs[0])
     is_split = any(given[axis] is not None for axis in plan.axes if axis < len(given))
     splitting = mesh.auto_axes + mesh.explicit_axes * is_split
     with shards(math.prod(mesh.shape[name] for name in splitting)), crosses_shards(is_split):
@@ -72,6 +94,9 @@ def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:
             return run(plan, *arrays)
         spec = PartitionSpec(*plan.output_sharding(given))
         with jax.sharding.use_abstract_mesh(mesh):
+            if stays_explicit.value:  # where only arrays that are not split need no sharding rules
+                plan, *arrays = jax.sharding.reshard((plan, *arrays), PartitionSpec())
+                return jax.sharding.reshard(run(plan, *arrays), spec)
             automatic = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=spec)
             if mesh.manual_axes:  # a `shard_map` cannot keep what is made in there for a gradient
                 automatic = jax.checkpoint(automatic, prevent_cse=False)
@@ -87,7 +112,7 @@ def _on_current_mesh(a: Array) -> Array:
 
 def _with_outputs(plan: Any) -> Any:
     """Tell JAX that a symbolic length gives at least one window, which it cannot prove."""
-    if isinstance(plan, PatchPlan):
+    if isinstance(plan, (PatchPlan, FilterPlan)):
         return plan._replace(pool=_with_outputs(plan.pool))
     if not isinstance(plan, WindowPlan) or not any(is_symbolic(w.length) for w in plan.windows):
         return plan

@@ -5,9 +5,10 @@ JAX sees a routine as one primitive. So its body may use anything that compiles,
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,32 +18,37 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxops._kernels.core.barriers import CONFUSES_FILLS
+from jaxops._kernels.core.indexing import varying_alike
 from jaxops._kernels.core.settings import Settings, is_portable
 from jaxops._kernels.methods import choice
+from jaxops._kernels.methods.base import Method
+from jaxops._plan.plans import Plan
 
 Spec: TypeAlias = jax.ShapeDtypeStruct
+P = TypeVar("P", bound=Plan)
+M = TypeVar("M", bound=Method[Any])  # the interface of the methods for that kind of plan
 
 
 @dataclass(frozen=True)
-class Routine:
+class Routine(Generic[P, M]):
     """A step that is called as `(plan, *arrays)`. A subclass's fields are its static options."""
 
-    def body(self, method: Any, /, *arrays: Any) -> Any:
+    def body(self, method: M, /, *arrays: Any) -> Any:
         raise NotImplementedError
 
-    def results(self, plan: Any, /, *arrays: Any) -> Any:
+    def results(self, plan: P, /, *arrays: Any) -> Any:
         """The shapes and dtypes that the body returns."""
         return Spec(plan.pooled_shape, jax.tree.leaves(arrays)[0].dtype)
 
-    def jvp(self, plan: Any, arrays: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(self, plan: P, arrays: Any, tangents: Any) -> tuple[Any, Any]:
         """The results and their tangents. A tangent that is zero is `None`."""
-        return with_tangent(functools.partial(self.plainly, plan), arrays, tangents)
+        return with_tangent(functools.partial(self.inlined, plan), arrays, tangents)
 
-    def transpose(self, plan: Any, cotangent: Array, *others: Any) -> Array:
+    def transpose(self, plan: P, cotangent: Array, *others: Any) -> Array:
         """The cotangent of the first array, for a routine that is linear in it."""
         raise NotImplementedError
 
-    def merged_batch(self, plan: Any, arrays: Any) -> Any:
+    def merged_batch(self, plan: P, arrays: Any) -> Any:
         """A routine may do a `vmap` as one larger call. Its results then lead with that axis."""
         raise NotImplementedError
 
@@ -50,15 +56,15 @@ class Routine:
         """Whether it does so, given which of the arrays are mapped."""
         return False
 
-    def plainly(self, plan: Any, *arrays: Any) -> Any:
-        """The body under the plain method, which JAX can differentiate."""
+    def inlined(self, plan: P, *arrays: Any) -> Any:
+        """The body, traced in place under the plain method, so that JAX can differentiate it."""
         return self.body(choice.plain_method(plan), *arrays)
 
-    def __call__(self, plan: Any, *arrays: Any) -> Any:
+    def __call__(self, plan: P, *arrays: Any) -> Any:
         if is_portable():
-            return self.plainly(plan, *arrays)
+            return self.inlined(plan, *arrays)
         leaves, tree = jax.tree.flatten((plan, arrays))
-        results = routine_p.bind(*_varying_alike(leaves), call=Call(self, tree, Settings.current()))
+        results = routine_p.bind(*varying_alike(leaves), call=Call(self, tree, Settings.current()))
         return jax.tree.unflatten(jax.tree.structure(self.results(plan, *arrays)), results)
 
 
@@ -79,7 +85,7 @@ def with_tangent(function: Callable[..., Any], arrays: Any, tangents: Any) -> tu
 class Call(NamedTuple):
     """All that is static about one use of a routine."""
 
-    routine: Routine
+    routine: Routine[Any, Any]
     tree: Any  # of (plan, arrays)
     settings: Settings
     # For each `vmap`, outermost first, which leaves it maps. Those have a leading axis for it.
@@ -103,14 +109,6 @@ class Call(NamedTuple):
             function = jax.vmap(function, (0, *[axes] * len(lists)))
         with self.settings.restored():
             return function(result, *lists)
-
-
-def _varying_alike(arrays: list[Any]) -> list[Any]:
-    """In a `shard_map`, make each array vary over all the mesh axes that any of them does."""
-    if not jax.sharding.get_abstract_mesh().manual_axes:
-        return arrays
-    true = functools.reduce(lax.bitwise_and, [lax.full_like(a, True, bool, ()) for a in arrays])
-    return [lax.select(true, a, a) for a in map(jnp.asarray, arrays)]
 
 
 routine_p = Primitive("jaxops")
@@ -137,12 +135,15 @@ def _run_eagerly(*leaves: Array, call: Call) -> list[Array]:
         return _compiled(*leaves, call=call)
 
 
-def lowered(platform: str | None, *leaves: Array, call: Call) -> list[Array]:
+def lowered(
+    platform: str | None, *leaves: Array, call: Call, allows_native: bool = False
+) -> list[Array]:
     """What a call becomes on a platform."""
 
     def one_example(_: None, leaves: Any) -> list[Array]:
         plan, *arrays = call.arguments(leaves)
-        method = choice.method_for(plan, jax.tree.leaves(arrays)[0].dtype, platform)
+        dtype = jax.tree.leaves(arrays)[0].dtype
+        method = choice.method_for(plan, dtype, platform, allows_native=allows_native)
         return jax.tree.leaves(method.run(call.routine.body, *arrays))
 
     may_be_split = call.settings.crosses_shards or (platform == "cpu" and call.settings.shards > 1)
@@ -152,9 +153,33 @@ def lowered(platform: str | None, *leaves: Array, call: Call) -> list[Array]:
 
 
 def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> Any:
+    module, settings = context.module_context, call.settings
+    devices, for_export = _devices(module.axis_context), module.lowering_parameters.for_export
+    if not settings.has_mesh:  # a constraint or the shardings of a `jit` may still split an axis
+        settings = settings._replace(shards=devices)
+    # An export hands its platform and its sizes to each function, in integers of one width.
+    outer = settings._replace(x64=Settings.current().x64) if for_export else settings
+    if all(a.dtype.itemsize <= 4 for a in (*context.avals_in, *context.avals_out)):
+        settings = outer
+    # A compiled kernel is not in an export, and XLA would gather its operands onto every device.
+    allows_native = platform == "cpu" and devices == 1 and not for_export
+
+    def body(*leaves: Array) -> list[Array]:
+        with settings.restored():
+            own = call._replace(settings=settings)
+            return lowered(platform, *leaves, call=own, allows_native=allows_native)
+
     # The primitives in the body may trace functions of their own while they are lowered.
-    with call.settings.restored():
-        return mlir.lower_fun(functools.partial(lowered, platform))(context, *operands, call=call)
+    with outer.restored():
+        return mlir.lower_fun(body)(context, *operands)
+
+
+def _devices(axis_context: Any) -> int:
+    """Among how many XLA may split what is lowered, beyond what a `shard_map` has."""
+    if not hasattr(axis_context, "manual_axes"):
+        return getattr(axis_context, "num_devices", 1)
+    lengths = axis_context.mesh.shape
+    return math.prod(n for name, n in lengths.items() if name not in axis_context.manual_axes)
 
 
 def _jvp(leaves: Any, tangents: Any, *, call: Call) -> tuple[list[Array], list[Any]]:

@@ -11,8 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 import jaxops
 from jaxops._ops import operands
 from jaxops._plan import arguments
-from jaxops._plan.arguments import ShapeLike
-from jaxops._plan.config import Config
+from jaxops._plan.arguments import Config, ShapeLike
 from jaxops._plan.errors import BadValue, show
 from jaxops._summary.memory import LayerMemory
 from jaxops.compat._errors import refusing
@@ -143,7 +142,7 @@ class ZeroPaddingLayer(Config):
     ) -> None:
         if amounts and padding is not None:
             raise BadValue("padding is given by position and by keyword; give it once")
-        given = arguments.plain("padding", amounts if padding is None else [padding])
+        given = arguments.static("padding", amounts if padding is None else [padding])
         given = given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
         if len(given) not in (1, 2, 4):
             raise BadValue(f"{show('padding', given)} has {len(given)} values; give 1, 2 or 4")

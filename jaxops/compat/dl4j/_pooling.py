@@ -12,8 +12,7 @@ from jax.typing import ArrayLike
 import jaxops
 from jaxops._ops import operands
 from jaxops._plan import arguments
-from jaxops._plan.arguments import ShapeLike
-from jaxops._plan.config import Config
+from jaxops._plan.arguments import Config, ShapeLike
 from jaxops._plan.errors import BadValue, show
 from jaxops._plan.sizes import Shape, is_symbolic, known
 from jaxops.compat._errors import refusing

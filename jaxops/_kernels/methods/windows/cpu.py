@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.monoids import Monoid, Op, Parts
-from jaxops._kernels.methods.base import CpuMethod, Term
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
+from jaxops._kernels.methods.base import CpuMethod
 from jaxops._kernels.methods.windows import spreading
 from jaxops._kernels.methods.windows.margins import with_margins
 from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
@@ -19,9 +19,10 @@ from jaxops._kernels.methods.windows.schedule import Slide, Stage, is_innermost
 from jaxops._kernels.methods.windows.taps import Tap, each_tap, read
 from jaxops._kernels.methods.windows.xla import XlaWindows
 from jaxops._plan.sizes import known
+from jaxops._plan.windows import WindowPlan
 
 
-class CpuWindows(CpuMethod, Windows):
+class CpuWindows(CpuMethod[WindowPlan], Windows):
     extremes = Windows._folded_extremes
 
     def has_gaps(self, mask: Array | None) -> bool:
@@ -40,8 +41,8 @@ class CpuWindows(CpuMethod, Windows):
     def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
         parts = super()._parts(term, arrays)  # which are widened
         # A fold is short enough for LLVM to hoist one branch out of.
-        stalls = self._narrow_branches(self.contest_stages()[0], arrays[0]) > 1
-        return self._stored(parts) if stalls else parts
+        stalls = self._narrow_branches(self.winner_stages()[0], arrays[0]) > 1
+        return self._materialized(parts) if stalls else parts
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         if not isinstance(monoid, Op) or not self._suits_library(monoid):
@@ -78,13 +79,15 @@ class CpuWindows(CpuMethod, Windows):
         spread = functools.partial(spreading.spread, self.barrier, monoid, stage, term=term)
         return spread(parts) if isinstance(monoid, Op) else self.each_part(spread, parts)
 
-    def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
+    def stage_winners(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         """A CPU loop has one output, so the values and the winners take one each."""
         if stage[-1].innermost or self._narrow_branches(stage, x):
             stage, (x,) = with_margins(self.barrier, stage, (x,), op.blank((x,)))
-            return self.barrier.reading(functools.partial(self._by_matching, op, stage, first), x)
+            return self.barrier.with_materialized(
+                functools.partial(self._by_matching, op, stage, first), x
+            )
         # The barrier parts their reads, which XLA would otherwise store to share.
-        _, winner = super().contest_stage(op, stage, lax.optimization_barrier(x), first)
+        _, winner = super().stage_winners(op, stage, lax.optimization_barrier(x), first)
         return self._values(op, stage, x), self.barrier(winner)
 
     def _values(self, op: Op, stage: Stage, x: Array) -> Array:

@@ -11,9 +11,10 @@ from jaxops._kernels.core.settings import shards
 from jaxops._kernels.methods.base import GpuMethod
 from jaxops._kernels.methods.windows.schedule import Stage, one_stage
 from jaxops._kernels.methods.windows.xla import XlaWindows
+from jaxops._plan.windows import WindowPlan
 
 
-class GpuWindows(GpuMethod, XlaWindows):
+class GpuWindows(GpuMethod[WindowPlan], XlaWindows):
     """As few kernels as can be, since each costs a pass over memory."""
 
     def _taps(self) -> int:
@@ -30,16 +31,16 @@ class GpuWindows(GpuMethod, XlaWindows):
 
     def takes_back(self, monoid: Monoid) -> bool:
         # That window also tests every hole that the stride leaves.
-        return self.takes(monoid) and self._taps() <= thresholds.MAX_FUSED_TAPS
+        return super().takes_back(monoid) and self._taps() <= thresholds.MAX_FUSED_TAPS
 
-    def contest_stages(self) -> list[Stage]:
+    def winner_stages(self) -> list[Stage]:
         # Across devices each tap sends a border of its own, so a long window goes in stages.
         is_short = shards.value == 1 or all(
             w.size <= thresholds.MAX_AXIS_TAPS for w in self.plan.windows
         )
         fits = is_short and self.plan.taps <= thresholds.MAX_FUSED_TAPS
-        return [one_stage(self.plan)] if fits else super().contest_stages()
+        return [one_stage(self.plan)] if fits else super().winner_stages()
 
-    def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
+    def stage_winners(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         # Without the barrier, the backward pass would find each winner again for every tap.
-        return jax.tree.map(self.barrier, super().contest_stage(op, stage, x, first))
+        return jax.tree.map(self.barrier, super().stage_winners(op, stage, x, first))

@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions
-from jaxops._kernels.core.monoids import Monoid, Op, Parts, blanked, ignores_repeats, select
-from jaxops._kernels.methods.base import Method, Term, Winners
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term, blanked, ignores_repeats, select
+from jaxops._kernels.methods.base import WindowReducer, Winners
 from jaxops._kernels.methods.windows.schedule import (
     Slide,
     Stage,
@@ -23,18 +23,15 @@ from jaxops._kernels.methods.windows.schedule import (
 )
 from jaxops._kernels.methods.windows.taps import each_tap, place, read
 from jaxops._plan.sizes import known
-from jaxops._plan.windows import WindowPlan
 
 NO_WINNER = 255
 
 
-class Windows(Method):
-    """The record of a max pool has, for each stage, the number of its winning tap in one byte.
+class Windows(WindowReducer):
+    """The winners of a max pool are, for each stage, the number of its winning tap in one byte.
 
-    For large tiles it starts with the number of the winning tap in the whole window.
+    For large tiles they start with the number of the winning tap in the whole window.
     """
-
-    plan: WindowPlan
 
     def shifts(self, stage: Stage, slide: Slide) -> bool:
         """Whether to read a slide's taps as shifts, not as gathers."""
@@ -54,14 +51,14 @@ class Windows(Method):
     def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
         return tuple(full_along(part, self.plan.shape, self.plan.axes) for part in term(*arrays))
 
-    def _stored(self, parts: Parts) -> Parts:
+    def _materialized(self, parts: Parts) -> Parts:
         return tuple(map(self.barrier, parts))
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         parts, is_first = self._parts(term, arrays), True
         for chain in schedule(self.plan, overlap=ignores_repeats(monoid)):
             for step in chain:
-                parts, is_first = parts if is_first else self._stored(parts), False
+                parts, is_first = parts if is_first else self._materialized(parts), False
                 if step is chain[0]:
                     origin = parts
                 parts = self.fold_stage(monoid, step.stage, parts)
@@ -77,25 +74,25 @@ class Windows(Method):
         for chain in reversed(schedule(self.plan, overlap=False)):
             left_over = []
             for step in reversed(chain):
-                parts, is_first = parts if is_first else self._stored(parts), False
+                parts, is_first = parts if is_first else self._materialized(parts), False
                 if step.rest:
                     left_over.append(back(step.rest, parts))
                 parts = back(step.stage, parts)
             parts = monoid.merge([parts, *left_over]) if left_over else parts
         return parts
 
-    def contest_stages(self) -> list[Stage]:
+    def winner_stages(self) -> list[Stage]:
         stages = [step.stage for chain in schedule(self.plan, overlap=True) for step in chain]
-        return stages or [one_stage(self.plan)]  # a window of 1 still has a mask to record
+        return stages or [one_stage(self.plan)]  # a window of 1 still has a mask to keep
 
-    def record(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+    def winner_types(self) -> tuple[jax.ShapeDtypeStruct, ...]:
         shapes = [self.plan.shape]
-        for stage in Windows.contest_stages(self):
+        for stage in Windows.winner_stages(self):
             shapes.append(stage_shape(stage, shapes[-1]))
         taps = tuple(jax.ShapeDtypeStruct(shape, np.uint8) for shape in shapes[1:])
-        return super().record() + taps if are_large_tiles(self.plan) else taps
+        return super().winner_types() + taps if are_large_tiles(self.plan) else taps
 
-    def contest_stage(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
+    def stage_winners(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         """Each window's extreme and its winning tap, given its `first` real tap.
 
         In a knockout, the later tap wins only by beating the earlier. So there is always one
@@ -109,22 +106,22 @@ class Windows(Method):
         winner = jnp.broadcast_to(jnp.where(winner < first, first, winner), best.shape)
         return _mirror(best).astype(x.dtype), winner.astype(np.uint8)
 
-    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         x, winners = op.masked(x, mask), []
         # Only dilation and unknown lengths can leave a block in a window with padding alone.
         if mask is None and any(w.dilation > 1 or not known(w.length) for w in self.plan.windows):
             mask = jnp.ones((1,) * x.ndim, bool)
         real = None if mask is None else full_along(mask, self.plan.shape, self.plan.axes)
-        for stage in self.contest_stages():
+        for stage in self.winner_stages():
             if real is None:
                 first = _first_inside(stage, x.ndim)
             else:
                 first = self.barrier(self._first_real(stage, real))
                 real = first != NO_WINNER
-            x, winner = self.contest_stage(op, stage, x, first)
+            x, winner = self.stage_winners(op, stage, x, first)
             winners.append(winner)
-        # A method with fewer stages fills the end of the record. XLA drops the rest.
-        unused = self.record()[: len(self.record()) - len(winners)]
+        # A method with fewer stages fills the end of the winners. XLA drops the rest.
+        unused = self.winner_types()[: len(self.winner_types()) - len(winners)]
         return x, (*(lax.full_like(x, 0, s.dtype, s.shape) for s in unused), *winners)
 
     def _first_real(self, stage: Stage, real: Array) -> Array:
@@ -135,10 +132,10 @@ class Windows(Method):
         return functools.reduce(lax.min, numbers)
 
     def _played(self, winners: Winners) -> list[tuple[Stage, Array]]:
-        stages = self.contest_stages()
+        stages = self.winner_stages()
         return list(zip(stages, winners[len(winners) - len(stages) :], strict=True))
 
-    def follow(self, winners: Winners, x: Array) -> Array:
+    def gather_winners(self, winners: Winners, x: Array) -> Array:
         return self._at_winners(winners, x, 0)
 
     def _at_winners(self, winners: Winners, x: Array, fill: int) -> Array:
@@ -153,7 +150,7 @@ class Windows(Method):
         flat = self._at_winners(winners, flat_positions(self.plan.shape, self.plan.axes), -1)
         return jnp.broadcast_to(flat, self.plan.output_shape)
 
-    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         def if_won(number: Any, g: Array, winner: Array) -> Parts:
             won = lax.eq(winner, lax.convert_element_type(number, np.uint8))
             return blanked(Op.SUM, (widened(g),), won)

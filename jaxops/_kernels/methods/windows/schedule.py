@@ -76,7 +76,7 @@ def schedule(plan: WindowPlan, *, overlap: bool) -> tuple[Chain, ...]:
     """The chains of steps that make up a pool. With `overlap`, a tap may be read twice."""
     chains: list[Chain] = []
     for window in reversed(plan.windows):
-        if window.size == window.stride == 1 and window.lo == window.hi == 0:
+        if window.size == window.stride == 1 and window.lo == 0 and window.outputs == window.length:
             continue
         chain = _chain(trimmed(window), is_innermost(plan.shape, window.axis), overlap)
         if chains and len(chain) == len(chains[-1]) == 1:

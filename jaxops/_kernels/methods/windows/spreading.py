@@ -28,9 +28,8 @@ from jaxops._kernels.core.indexing import (
     take,
     take_in_order,
 )
-from jaxops._kernels.core.monoids import Monoid, Parts, blanked
+from jaxops._kernels.core.monoids import Monoid, Parts, Term, blanked
 from jaxops._kernels.core.thresholds import VECTOR_WIDTH
-from jaxops._kernels.methods.base import Term
 from jaxops._kernels.methods.windows.margins import with_fill
 from jaxops._kernels.methods.windows.schedule import Slide, Stage
 from jaxops._kernels.methods.windows.taps import Tap, each_tap, read

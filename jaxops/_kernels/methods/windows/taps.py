@@ -17,7 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import along, as_index, pad_axis, padded, positions, spaced, take
+from jaxops._kernels.core.indexing import (
+    along,
+    as_index,
+    pad_axis,
+    padded,
+    positions,
+    spaced,
+    strided,
+    take,
+)
 from jaxops._kernels.core.monoids import Parts, select
 from jaxops._kernels.methods.windows.schedule import Slide, Stage
 from jaxops._plan.sizes import known
@@ -53,8 +62,7 @@ def read(
         if live is not None and (shift or len(live) in (0, slide.outputs)):
             lo = live.start if live else 0
             first = slide.start + offset + lo * stride if live else 0
-            stop = first + (len(live) - 1) * stride + 1 if live else 0
-            inputs = tuple(lax.slice_in_dim(x, first, stop, stride, axis) for x in inputs)
+            inputs = tuple(strided(x, first, len(live), stride, axis) for x in inputs)
             if len(live) < slide.outputs:
                 borders.append((lo, slide.outputs - lo - len(live), axis))
         else:

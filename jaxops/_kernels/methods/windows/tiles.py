@@ -1,6 +1,7 @@
 """Windows that tile their input: a reshape, and a reduction over the axes that it makes."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.indexing import along, full_along, pad_axis, positions
-from jaxops._kernels.core.monoids import Monoid, Op, Parts
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.methods.axes import Axes, CpuAxes, XlaAxes
-from jaxops._kernels.methods.base import Term, Winners
+from jaxops._kernels.methods.base import Winners
 from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.gpu import GpuWindows
 from jaxops._kernels.methods.windows.plain import Windows
@@ -25,7 +26,7 @@ class Tiles(Windows):
     reduction: type[Axes] = XlaAxes
 
     @functools.cached_property
-    def as_axes(self) -> Axes:
+    def over_taps(self) -> Axes:
         shape = PatchPlan(self.plan, ()).pooled_shape
         return self.reduction(ReducePlan(shape, tap_axes(self.plan.axes)), self.barrier)
 
@@ -39,35 +40,35 @@ class Tiles(Windows):
 
     def _joined(self, x: Array, fill: Any) -> Array:
         """The way back, with `fill` for the elements that are past the last tile."""
-        x = full_along(x, self.as_axes.plan.shape, self.as_axes.plan.axes)
+        x = full_along(x, self.over_taps.plan.shape, self.over_taps.plan.axes)
         for w in self.plan.windows:
             x = lax.collapse(full_along(x, (w.outputs,) * x.ndim, [w.axis]), w.axis, w.axis + 2)
             x = pad_axis(x, fill, 0, w.length - w.span, w.axis) if w.length > w.span else x
         return x
 
     def _per_tile(self, parts: Parts) -> Parts:
-        return tuple(lax.expand_dims(y, self.as_axes.plan.axes) for y in parts)
+        return tuple(lax.expand_dims(y, self.over_taps.plan.axes) for y in parts)
 
     def per_output(self, parts: Parts) -> Parts:
-        return tuple(y.squeeze(self.as_axes.plan.axes) for y in parts)
+        return tuple(y.squeeze(self.over_taps.plan.axes) for y in parts)
 
     def has_gaps(self, mask: Array | None) -> bool:
         return True
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        return self.per_output(self.as_axes.fold(monoid, term, *jax.tree.map(self.split, arrays)))
+        return self.per_output(self.over_taps.fold(monoid, term, *jax.tree.map(self.split, arrays)))
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return tuple(map(self._joined, self._per_tile(parts), monoid.blank(parts)))
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        y = self.as_axes.extremes(op, *jax.tree.map(self.split, (x, mask)))
-        return y.squeeze(self.as_axes.plan.axes)
+        y = self.over_taps.extremes(op, *jax.tree.map(self.split, (x, mask)))
+        return y.squeeze(self.over_taps.plan.axes)
 
-    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
-        y, winners = self.as_axes.contest(op, *jax.tree.map(self.split, (x, mask)))
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        y, winners = self.over_taps.arg_extremes(op, *jax.tree.map(self.split, (x, mask)))
         y, tap = self.per_output((y, *winners))
-        _, *unused = self.record()
+        _, *unused = self.winner_types()
         return y, (tap, *(lax.full_like(x, 0, spec.dtype, spec.shape) for spec in unused))
 
     def indices(self, winners: Winners) -> Array:
@@ -77,13 +78,13 @@ class Tiles(Windows):
             flat, tap, step = flat + (start + tap % w.size) * step, tap // w.size, step * w.length
         return jnp.where(winners[0] < 0, np.int32(-1), flat)
 
-    def follow(self, winners: Winners, x: Array) -> Array:
-        y = self.as_axes.follow(self._per_tile(winners[:1]), self.split(x))
-        return y.squeeze(self.as_axes.plan.axes)
+    def gather_winners(self, winners: Winners, x: Array) -> Array:
+        y = self.over_taps.gather_winners(self._per_tile(winners[:1]), self.split(x))
+        return y.squeeze(self.over_taps.plan.axes)
 
-    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         tap, g = self._per_tile((winners[0], g))
-        return self._joined(self.as_axes.route(op, (tap,), g, None), 0)
+        return self._joined(self.over_taps.scatter_winners(op, (tap,), g, None), 0)
 
 
 class GpuTiles(Tiles, GpuWindows):
@@ -92,3 +93,7 @@ class GpuTiles(Tiles, GpuWindows):
 
 class CpuTiles(Tiles, CpuWindows):
     reduction = CpuAxes
+
+    def as_axes(self, function: Callable[[Any, Any], Parts], arrays: Any) -> Parts:
+        """Passes over whole axes compile in a fraction of the time that merges take."""
+        return self.per_output(function(self.over_taps, jax.tree.map(self.split, arrays)))

@@ -15,21 +15,21 @@ class TpuWindows(XlaWindows):
     def takes(self, monoid: Monoid) -> bool:
         return super().takes(monoid) and self._reads() <= MAX_TPU_READS
 
-    def contest(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
-        # XLA drops the record, and the slices that make it, unless something reads it.
-        return self.extremes(op, x, mask), super().contest(op, x, mask)[1]
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        # XLA drops the winners, and the slices that find them, unless something reads them.
+        return self.extremes(op, x, mask), super().arg_extremes(op, x, mask)[1]
 
-    def route(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
         windows, padding = self._windows(), self._padding()
         # select_and_scatter has no dilation or cropping, and has nothing to select in a window
         # of padding alone.
         if (
             x is None
-            or not self.takes(op)
+            or not self.takes_back(op)
             or any(w.dilation > 1 for w in windows)
             or any(min(p) < 0 or max(p) >= w.size for w, p in zip(windows, padding, strict=True))
         ):
-            return super().route(op, winners, g, x)
+            return super().scatter_winners(op, winners, g, x)
         geometry = {
             "window_dimensions": self._per_axis([w.size for w in windows], 1),
             "window_strides": self._per_axis([w.stride for w in windows], 1),

@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops._kernels.core.monoids import Monoid, Op, Parts
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
+from jaxops._kernels.core.settings import shards
 from jaxops._kernels.core.thresholds import MAX_CUSTOM_READS
-from jaxops._kernels.methods.base import Term
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.methods.windows.schedule import trimmed
 from jaxops._plan.sizes import resized
@@ -33,7 +33,14 @@ class XlaWindows(Windows):
 
     def takes_back(self, monoid: Monoid) -> bool:
         """Whether it also suits spreading."""
-        return self.takes(monoid)
+        return self.takes(monoid) and self._fits_shards()
+
+    def _fits_shards(self) -> bool:
+        """XLA's partitioner fails on outputs a stride apart, if a window reaches past a shard."""
+        return shards.value == 1 or all(
+            w.stride == 1 or 2 * (w.extent + w.stride + max(w.lo, w.hi)) * shards.value <= w.length
+            for w in self.plan.windows
+        )
 
     def _reads(self) -> float:
         return math.prod(w.size / w.stride for w in self._windows())

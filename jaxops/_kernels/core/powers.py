@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.arithmetic import log_ratio, off_zero, ratio, times_exp
+from jaxops._kernels.core.monoids import Term
 from jaxops._kernels.core.thresholds import MAX_WHOLE_EXPONENT, SMALL_EXPONENT
-from jaxops._kernels.methods.base import Term
 
 
 @jax.tree_util.register_dataclass
@@ -68,8 +68,8 @@ class WholePowers(NamedTuple):
         """`g` times what turns a `slope` into the derivative of the root."""
         return g if self.p == 1 else g * off_zero(lambda level: level ** (1 / self.p - 1), level)
 
-    def gradient(self, x: Array, g: Array, scale: Array, level: Array, lookup: Term) -> Array:
-        weight, scale = lookup(self.times_rate(g, level), scale)
+    def gradient(self, x: Array, g: Array, scale: Array, level: Array, expand: Term) -> Array:
+        weight, scale = expand(self.times_rate(g, level), scale)
         return weight * self.slope(x, scale)
 
 
@@ -108,14 +108,15 @@ class AnyPowers(NamedTuple):
 
     def root(self, scale: Array, level: Array) -> Array:
         y = jnp.where(scale == math.inf, scale, times_exp(scale, level / self.p))
+        y = jnp.where(scale == 0, 0.0, y)  # so that a group of zeros has no gradient
         return jnp.where(self.p > 0, y, math.nan)
 
     def times_rate(self, g: Array, level: Array) -> Array:
         return times_exp(g, level * (1 / self.p - 1))
 
-    def gradient(self, x: Array, g: Array, scale: Array, level: Array, lookup: Term) -> Array:
+    def gradient(self, x: Array, g: Array, scale: Array, level: Array, expand: Term) -> Array:
         """In one exponential, since the slope may overflow where the rate vanishes."""
-        g, scale, distance, y = lookup(g, scale, level / self.p, self.root(scale, level))
+        g, scale, distance, y = expand(g, scale, level / self.p, self.root(scale, level))
         general = times_exp(g * jnp.sign(x), (self.p - 1) * (log_ratio(abs(x), scale) - distance))
         return jnp.where(x == 0, jnp.where(self.p == 2, g * ratio(x, y), 0.0), general)
 

@@ -5,6 +5,7 @@ Zero, infinity and NaN live in the mantissa, where they multiply as usual.
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -87,3 +88,33 @@ class Total(Monoid):
         least = jnp.finfo(groups[0][0].dtype).minexp
         terms = [_times_power_of_two(m, jnp.maximum(e - top, least)) for m, e in groups]
         return functools.reduce(lax.add, terms), top
+
+
+def power_of_two_near(x: Array) -> Array:
+    """One within a factor of 4 of the magnitude, or 0 for 0. It is found without reading bits."""
+    size, info = abs(lax.stop_gradient(x)), jnp.finfo(x.dtype)
+    scale, step = jnp.ones_like(size), info.maxexp // 2
+    while step > 1:
+        up, down = (scale * np.array(2.0**power, x.dtype) for power in (step, -step))
+        scale, step = jnp.where(size >= up, up, jnp.where(size <= down, down, scale)), step // 2
+    return jnp.where(size == 0, 0, scale)
+
+
+@dataclass(frozen=True)
+class Rescaled(Monoid):
+    """A scale, then the parts of another monoid. Those from `start` on are in units of the scale.
+
+    The scale is a constant power of two, or 0 for weights that are all 0, whose unit is 1.
+    """
+
+    inner: Monoid
+    start: int = 0
+
+    def merge(self, groups: Sequence[Parts]) -> Parts:
+        top = functools.reduce(lax.max, [group[0] for group in groups])
+
+        def in_units_of_top(scale: Array, *parts: Array) -> Parts:
+            factor = jnp.where(scale == 0, 1, scale) / jnp.where(top == 0, 1, top)
+            return *parts[: self.start], *(_times(p, factor) for p in parts[self.start :])
+
+        return top, *self.inner.merge([in_units_of_top(*group) for group in groups])

@@ -1,0 +1,65 @@
+"""Builds the compiled CPU kernels, once for each instruction set. Without them, jaxops still works.
+
+`CXX` and `CXXFLAGS` choose the compiler and add flags. `python hatch_build.py` builds in place.
+"""
+
+import os
+import platform
+import shlex
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+NATIVE = Path(__file__).parent / "jaxops/_kernels/methods/native"
+# Without contraction, a compiler rounds each step as it is written.
+FLAGS = "-std=c++17 -O3 -shared -fPIC -fvisibility=hidden -ffp-contract=off -Wall -Wextra"
+BUILDS = {"baseline": ""}
+if platform.machine().lower() in ("x86_64", "amd64"):
+    BUILDS["avx2"] = "-mavx2 -mbmi2"
+    BUILDS["avx512"] = "-mavx2 -mbmi2 -mavx512f -mavx512dq -mavx512vl -mavx512bw"
+
+
+def compile_one(name: str) -> Path:
+    library, headers = NATIVE / f"{name}.so", distribution("jaxlib").locate_file("jaxlib/include")
+    command = f"{os.getenv('CXX', 'c++')} {FLAGS} {BUILDS[name]} {os.getenv('CXXFLAGS', '')}"
+    unfinished = library.with_suffix(f".{os.getpid()}.so")  # a running program may load the other
+    paths = ["-isystem", headers, NATIVE / "src/handler.cc", "-o", unfinished]
+    subprocess.run([*shlex.split(command), *map(str, paths)], check=True)
+    return unfinished.replace(library)
+
+
+def build() -> list[Path]:
+    with ThreadPoolExecutor() as compilers:
+        return list(compilers.map(compile_one, BUILDS))
+
+
+def is_up_to_date() -> bool:
+    edited = max(source.stat().st_mtime for source in NATIVE.glob("src/*"))
+    libraries = [NATIVE / f"{name}.so" for name in BUILDS]
+    return all(library.exists() and library.stat().st_mtime > edited for library in libraries)
+
+
+class NativeKernels(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if os.getenv("JAXOPS_NATIVE") == "0" or (version == "editable" and is_up_to_date()):
+            return
+        try:
+            libraries = build()
+        except (OSError, ImportError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"jaxops is built without its compiled kernels: {error}")
+            return
+        build_data["artifacts"] += [
+            f"/{path.relative_to(self.root).as_posix()}" for path in libraries
+        ]
+        # The libraries use no Python API, so one wheel serves every version of Python.
+        system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data |= {"pure_python": False, "tag": f"py3-none-{system}"}
+
+
+if __name__ == "__main__":
+    build()

@@ -1,0 +1,95 @@
+"""Quantiles of windows and partitions. The derivative follows the two neighbours."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._kernels.core.arithmetic import displacement
+from jaxops._kernels.core.dtypes import wide_dtype, widened
+from jaxops._kernels.core.monoids import Op, Parts
+from jaxops._kernels.core.ranks import Quantile
+from jaxops._kernels.methods import choice
+from jaxops._kernels.methods.base import GroupPlan, Reducer, Selection
+from jaxops._kernels.methods.selection import place_dtype
+from jaxops._kernels.routines.derivatives import Linear
+from jaxops._kernels.routines.primitive import Routine, Spec
+
+
+@dataclass(frozen=True)
+class Quantiles(Routine[GroupPlan, Reducer[Any]]):
+    """`(x, mask, count)` gives each quantile, and in training the places of their neighbours."""
+
+    quantiles: tuple[Quantile, ...]
+    with_places: bool = False
+
+    def results(self, plan: GroupPlan, x: Array, *_: Any) -> Any:
+        places = (Spec(plan.pooled_shape, place_dtype(plan)),) * 2 * len(self.quantiles)
+        return (Spec(plan.pooled_shape, x.dtype),) * len(self.quantiles), places * self.with_places
+
+    def body(self, method: Reducer[Any], x: Array, mask: Array | None, count: Array) -> Any:
+        selection: Selection = choice.selection(method, self.quantiles, x.dtype)
+        if self.with_places:
+            locate = lambda x: selection.located(x, mask, count)  # noqa: E731
+            values, places = method.barrier.with_materialized(locate, x)
+        else:
+            values, places = selection.neighbours(x, mask, count), ()
+        return self.between(values, count, x.dtype), places
+
+    def between(self, neighbours: Parts, count: Array, dtype: np.dtype) -> Parts:
+        def one(quantile: Quantile, lower: Array, upper: Array) -> Array:
+            ranks, lower = quantile.ranks(count, lower.dtype), Op.SUM.masked(lower, count > 0)
+            is_between = ranks.lower < ranks.upper
+            y = lower * ranks.lower_share + Op.SUM.masked(upper, is_between) * ranks.upper_share
+            y = jnp.where(is_between, y, lower)
+            if not quantile.has_halves:  # equal neighbours must give themselves
+                y = jnp.where(lower == upper, lax.stop_gradient(lower) + displacement(y), y)
+            return y.astype(dtype)
+
+        return tuple(map(one, self.quantiles, neighbours[::2], neighbours[1::2]))
+
+    def jvp(self, plan: GroupPlan, arrays: Any, tangents: Any) -> tuple[Any, Any]:
+        ys, places = replace(self, with_places=True)(plan, *arrays)
+        each = zip(self.quantiles, places[::2], places[1::2], strict=True)
+        dys = tuple(AtNeighbours(q)(plan, tangents[0], arrays[2], *pair) for q, *pair in each)
+        places = places if self.with_places else ()
+        return (ys, places), (dys, (None,) * len(places))
+
+
+@dataclass(frozen=True)
+class AtNeighbours(Linear[GroupPlan, Reducer[Any]]):
+    """`(x, count, lower, upper)`: the elements at two places of each group, by their shares."""
+
+    quantile: Quantile
+
+    def forward(self, method: Reducer[Any], x: Array, count: Array, *places: Array) -> Array:
+        parts = *places, *self.shares(method.plan, x, count)
+        return (
+            choice.selection(method, [self.quantile], x.dtype)
+            .gather(x, parts, _share)
+            .astype(x.dtype)
+        )
+
+    def backward(self, method: Reducer[Any], g: Array, count: Array, *places: Array) -> Array:
+        parts = g, *places, *self.shares(method.plan, g, count)
+        dx = choice.selection(method, [self.quantile], g.dtype).scatter(parts, _share)
+        return jnp.broadcast_to(dx.astype(g.dtype), method.plan.shape)
+
+    def shares(self, plan: GroupPlan, like: Array, count: Array) -> Parts:
+        """Those of the neighbours, unless they are always halves where there are two."""
+        shares = (
+            ()
+            if self.quantile.has_halves
+            else self.quantile.ranks(count, wide_dtype(like.dtype))[2:]
+        )
+        return tuple(jnp.broadcast_to(share, plan.pooled_shape) for share in shares)
+
+
+def _share(place: Any, g: Array, lower: Array, upper: Array, *shares: Array) -> Parts:
+    is_lower, is_upper = (at.astype(np.int32) == place for at in (lower, upper))
+    part = jnp.where(
+        lower == upper, 1, jnp.where(is_lower, shares[0], shares[1]) if shares else 0.5
+    )
+    return (Op.SUM.masked(widened(g) * part.astype(wide_dtype(g.dtype)), is_lower | is_upper),)

@@ -1,0 +1,1 @@
+"""The CPU's methods with compiled kernels, whose C++ is in `src`."""

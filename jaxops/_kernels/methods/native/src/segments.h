@@ -1,0 +1,134 @@
+// Merging segments. An id that is negative or out of range is skipped.
+#pragma once
+
+#include <numeric>
+
+#include "axes.h"
+#include "lanes.h"
+#include "threads.h"
+
+namespace jaxops {
+
+// The ids of one row.
+struct Ids {
+  const int32_t* first;
+  int64_t step;
+  int64_t count;
+
+  // The segment of a position, or `count` for none.
+  [[nodiscard]] int64_t operator[](int64_t position) const {
+    return std::min<int64_t>(static_cast<uint32_t>(first[position * step]), count);
+  }
+};
+
+// The positions of each segment in turn, by a counting sort.
+class Members {
+ public:
+  Members(const Ids& ids, int64_t length) : starts_(ids.count + 3), positions_(length + kAhead) {
+    for (int64_t position = 0; position < length; ++position) ++starts_[ids[position] + 2];
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    for (int32_t position = 0; position < length; ++position) {
+      positions_[starts_[ids[position] + 1]++] = position;
+    }
+  }
+
+  // Its list may be read up to `kAhead` past the end.
+  [[nodiscard]] Group operator()(int64_t segment) const {
+    return {starts_[segment + 1] - starts_[segment], 0, 0, &positions_[starts_[segment]]};
+  }
+
+ private:
+  std::vector<int32_t> starts_;
+  std::vector<int32_t> positions_;
+};
+
+// For few columns: each chunk of positions adds its elements to a table of all the segments.
+template <class Monoid, class T>
+void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& output, const Ids& ids,
+                       int64_t row, int64_t column) {
+  constexpr int64_t kMostChunks = 16;
+  constexpr int64_t kElementsPerEntry = 4;  // of a table, or filling it is not worth while
+  int64_t chunks = 1;
+  while (chunks < kMostChunks &&
+         2 * chunks * (kElementsPerEntry * ids.count + kElementsPerTask) <= input.length) {
+    chunks *= 2;
+  }
+  const int64_t length = ceil_div(input.length, chunks);
+  std::vector<std::vector<Monoid>> tables(chunks);
+  const bool is_large = ids.count * sizeof(Monoid) > 1 << 19;  // for the second cache
+
+  in_parallel(pool, chunks, length, [&](int64_t begin, int64_t end) {
+    const T* x = input.x.start(row, column);
+    const uint8_t* mask = input.mask.start(row, column);
+    for (int64_t chunk = begin; chunk < end; ++chunk) {
+      tables[chunk].resize(ids.count + 1);  // the last entry takes what is left out
+      const auto add_each = [&, own = ids, step = input.x.step,
+                             table = tables[chunk].data()](auto keeps) {
+        const int64_t stop = std::min(input.length, (chunk + 1) * length);
+        for (int64_t position = chunk * length; position < stop; ++position) {
+          if (is_large) __builtin_prefetch(table + own[std::min(position + 32, stop - 1)]);
+          Monoid& monoid = table[std::max(own[position], keeps(position) ? 0 : own.count)];
+          monoid.add(x[position * step], true, static_cast<double>(position));
+        }
+      };
+      input.keeps_all()
+          ? add_each([](int64_t /*position*/) { return true; })
+          : add_each([&](int64_t position) { return mask[position * input.mask.step] != 0; });
+    }
+  });
+
+  in_parallel(pool, ids.count, chunks, [&](int64_t begin, int64_t end) {
+    for (int64_t segment = begin; segment < end; ++segment) {
+      Monoid monoid = tables[0][segment];
+      for (int64_t chunk = 1; chunk < chunks; ++chunk) monoid.merge(tables[chunk][segment]);
+      write(output, output.at(row, segment, column), 1, monoid);
+    }
+  });
+}
+
+// For many columns: each segment reads its own elements, a strip of columns at a time.
+template <class Monoid, class T>
+void merge_members(Pool& pool, const Input<T>& input, const Output<T>& output, const Ids& ids,
+                   int64_t row) {
+  const Members members(ids, input.length);
+  const int64_t width = std::min(input.columns, kStripVectors * kLanes);
+  const int64_t count = ceil_div(input.columns, width) * ids.count;
+
+  in_parallel(pool, count, width * (input.length / ids.count + 1), [&](int64_t begin, int64_t end) {
+    Strip<T, Monoid> strip;
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t segment = item % ids.count;
+      const int64_t column = item / ids.count * width;
+      if (item == begin || segment == 0) {
+        const Series series(row * input.columns + column, 1, input.columns);
+        strip.aim(input, series, std::min(width, input.columns - column), 0);
+      }
+      const Group group = members(segment);
+      strip.merge(group.size, [listed = group.listed](int64_t number) { return listed[number]; });
+      strip.write_to(output, output.at(row, segment, column));
+    }
+  });
+}
+
+template <template <class, class> class Monoid, class T>
+void merge_segments(Pool& pool, const Input<T>& input, const Output<T>& output,
+                    const Operand<int32_t>& all_ids) {
+  constexpr int64_t kFewColumns = 3;
+  const bool is_narrow = input.columns <= kFewColumns;
+  const int64_t per_row = is_narrow ? input.columns : 1;
+  const int64_t elements = (input.length + output.outputs) * (input.columns / per_row);
+
+  in_parallel(pool, input.rows * per_row, elements, [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t row = item / per_row;
+      const Ids ids{all_ids.start(row, 0), all_ids.step, output.outputs};
+      if (is_narrow) {
+        merge_into_tables<Monoid<T, double>>(pool, input, output, ids, row, item % per_row);
+      } else {
+        merge_members<Monoid<T, Reals>>(pool, input, output, ids, row);
+      }
+    }
+  });
+}
+
+}  // namespace jaxops

@@ -1,0 +1,141 @@
+"""A function `(groups, x)` as a reduction: the `Groups` that it is given, and checks on it."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.groups.guards import Guarded
+from jaxops._kernels.reductions.record import Groups, Reduction
+from jaxops._kernels.routines.dispatch import observer
+from jaxops._ops import operands
+from jaxops._plan.errors import BadType, BadValue
+from jaxops._plan.segments import SegmentPlan
+from jaxops._plan.sizes import Shape
+
+Apply = Callable[..., Any]
+"""`cells.apply`, by which a function's own reductions are checked and run."""
+# Real shapes cannot always tell elements from results, and those of this trial can.
+ELEMENTS: Shape = (3,)
+RESULTS: Shape = (2,)
+
+
+def is_own(reduction: Any) -> bool:
+    module = f"{getattr(reduction, '__module__', None)}."
+    is_foreign = module.startswith(("jax.", "jaxops._ops.", "numpy.", "torch."))
+    if callable(reduction) and (
+        is_foreign or inspect.isbuiltin(reduction) or _takes_one(reduction)
+    ):
+        raise BadType(
+            f"reduction={getattr(reduction, '__name__', reduction)} is a function of arrays; "
+            "pass a name such as 'mean', or your own function (groups, x)"
+        )
+    return callable(reduction)
+
+
+def _takes_one(function: Any) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.kind == p.VAR_POSITIONAL for p in parameters] == [False]
+
+
+class _CheckedGroups(Groups):
+    def __init__(self, guarded: Guarded, apply: Apply) -> None:
+        self._guarded, self._plan, self._apply = guarded, guarded.groups.plan, apply
+
+    def _elements(self, name: str, value: Any) -> Array:
+        advice = "pass elements, such as x or groups.expand(results)"
+        return _shaped(f"groups.reduce's {name}", value, self._plan.shape, advice)
+
+    def reduce(self, values: ArrayLike, name: str, **options: Any) -> Array:
+        if callable(name):
+            raise BadType("groups.reduce takes a name; call the other function with (groups, x)")
+        for key, value in options.items():
+            is_several = key not in ("mask", "weights") and np.ndim(value) > 0
+            if key == "return_indices" or is_several:
+                what = f"several numbers in {key}=" if is_several else f"{key}="
+                raise BadType(f"groups.reduce does not take {what}; it gives one result a group")
+        for key in ("mask", "weights"):
+            if options.get(key) is not None:
+                options[key] = self._elements(key, options[key])
+        mask = self._guarded.groups.mask
+        if options.get("mask") is not None:
+            mask = operands.flags(options["mask"]).astype(bool) & (True if mask is None else mask)
+        values, options = self._elements("values", values), options | {"mask": mask}
+        y = self._apply(values, name, lambda _: self._plan, options)
+        return self._guarded.results(y.reshape(self._plan.pooled_shape))
+
+    def expand(self, results: ArrayLike) -> Array:
+        advice = "pass results, such as those of groups.reduce"
+        y = _shaped("groups.expand's results", results, self._plan.pooled_shape, advice)
+        return self._guarded.expand(y)
+
+    def count(self) -> Array:
+        return self._guarded.results(self._guarded.groups.count(np.int32))
+
+
+def _shaped(name: str, value: Any, shape: Shape, advice: str) -> Array:
+    """An array of elements or of results, or one number for them all."""
+    found = operands.array(name, value)
+    if found.shape not in ((), shape):
+        kind = {ELEMENTS: "elements", RESULTS: "results"}.get(found.shape, "not elementwise")
+        raise BadValue(f"{name} are {kind}; {advice}")
+    return jnp.broadcast_to(found, shape)
+
+
+def on_any_groups(record: Reduction, apply: Apply) -> Reduction:
+    """The reduction with a direct form, which gives its own form one partition at a time."""
+
+    def form(groups: Grouping, x: Any, **options: Any) -> Any:
+        def of_partition(groups: Grouping, x: Any) -> Any:
+            def call(arrays: Any) -> Any:
+                given = {"weights": arrays[1]} if "weights" in record.options else {}
+                found = record.form(_CheckedGroups(guarded, apply), arrays[0], **options, **given)
+                return jax.tree.map(guarded.results, found)
+
+            guarded = Guarded(dataclasses.replace(groups, weights=None))
+            return guarded.run(call, (x, groups.weights))
+
+        return groups.as_partition(of_partition, x)
+
+    return dataclasses.replace(record, form=form, is_direct=True)
+
+
+class Trial(NamedTuple):
+    dtypes: list[np.dtype]  # of the results
+    closes_over_explicit_mesh: bool
+
+
+def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
+    """Trace a user's function, which also shows whether it is well formed."""
+
+    def trial(x: Any) -> Any:
+        plan = SegmentPlan(ELEMENTS, 0, RESULTS[0], ids=jnp.arange(3, dtype=np.int32) // 2)
+        found = jax.tree.leaves(record.form(_CheckedGroups(Guarded(Grouping(plan)), apply), x))
+        if not found:
+            raise BadValue("the reduction returned no array; return results, or a pytree of them")
+        advice = "return one result a group, as groups.reduce gives"
+        return [
+            _shaped("the arrays that the reduction returned", y, RESULTS, advice) for y in found
+        ]
+
+    try:
+        with observer(None):
+            small = jax.tree.map(lambda a: jax.ShapeDtypeStruct(ELEMENTS, a.dtype), x)
+            program = jax.make_jaxpr(trial)(small)
+    except (TypeError, ValueError) as error:
+        if "broadcast" not in str(error) and "shapes" not in str(error):
+            raise
+        raise BadValue(
+            f"the reduction combines arrays that do not line up ({error}, in a trial on 3 elements "
+            "in 2 groups); use groups.expand on results before they meet elements, and pass in x "
+            "whatever varies by element"
+        ) from error
+    meshes = [jax.typeof(value).sharding.mesh for value in program.consts]
+    return Trial([y.dtype for y in program.out_avals], any(m.explicit_axes for m in meshes))

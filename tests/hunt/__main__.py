@@ -1,0 +1,3 @@
+from hunt.running import main
+
+main()

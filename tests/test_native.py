@@ -1,0 +1,255 @@
+"""The compiled kernels: where they are used, and that no input can lead one astray.
+
+Their values are held to the reference wherever the other methods' are.
+"""
+
+import functools
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import catalogue
+import generate
+import jax
+import numpy as np
+import pytest
+from compare import assert_close, check_values_and_gradient
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import jaxops
+from jaxops._kernels.methods.native import library
+
+pytestmark = pytest.mark.skipif(
+    os.getenv("JAXOPS_NATIVE") == "0" or jax.default_backend() != "cpu",
+    reason="the kernels are not in use",
+)
+
+RNG = np.random.default_rng(0)
+ROLLING = {"strides": 1, "padding": "causal", "axes": 1}
+
+
+def segments(length, count):
+    return {"segment_ids": RNG.integers(-1, count + 1, length), "num_segments": count}
+
+
+# Each is long enough for several chunks and several threads, and ends with a part of a vector.
+CALLS = {
+    "sliding medians": ("median_pool", (3, 1500, 2), {"window": 40, **ROLLING}),
+    "medians apart": ("median_pool", (3, 2500, 2), {"window": 240, "strides": 100, "axes": 1}),
+    "medians of an axis": ("reduce:quantile", (5, 3000, 3), {"axis": 1, "q": 0.3}),
+    "medians of segments": ("segment_reduce:median", (3000, 3), segments(3000, 7)),
+    "wide medians of segments": ("segment_reduce:median", (700, 37), segments(700, 7)),
+    "sliding variances": ("var_pool", (3, 1500, 1), {"window": 21, **ROLLING}),
+    "sliding variances of channels": ("std_pool", (2, 700, 11), {"window": 16, **ROLLING}),
+    "variances of rows": ("reduce_var", (19, 2100), {"axis": 1}),
+    "variances of columns": ("reduce_var", (2, 4100, 11), {"axis": 1}),
+    **{
+        f"{width} {name}": (name, shape, segments(shape[0], count))
+        for name in ("segment_max", "segment_min", "segment_prod")
+        for width, shape, count in [("narrow", (70_000, 2), 90), ("wide", (900, 43), 11)]
+    },
+    "narrow sums": ("segment_sum", (70_000, 2), segments(70_000, 90)),
+    "wide sums of short segments": ("segment_sum", (3000, 43), segments(3000, 90)),
+    "wide means of long segments": (
+        "segment_mean",
+        (6000, 43),
+        segments(6000, 2) | {"num_segments": 90},
+    ),
+    "narrow variances": ("segment_var", (70_000, 1), segments(70_000, 90)),
+    "wide variances": ("segment_var", (900, 43), segments(900, 11)),
+}
+
+
+def call_of(case, masked, dtype="float32"):
+    name, shape, options = CALLS[case]
+    rng = generate.generator(case)
+    x = np.exp(rng.normal(0, 0.05, shape).round(2)).astype(dtype)
+    options = options | (
+        {"mask": rng.random(shape[: 1 if "segment" in name else None]) < 0.8} if masked else {}
+    )
+    return name, x, options
+
+
+def is_compiled(function, *arguments):
+    return library.TARGET in jax.jit(function).lower(*arguments).as_text()
+
+
+def training(name, options):
+    return jax.value_and_grad(lambda x: catalogue.function(name)(x, **options).sum())
+
+
+def test_the_library_is_there():
+    assert jaxops.has_native_kernels(), "build it with `make kernels`, or set JAXOPS_NATIVE=0"
+
+
+@pytest.mark.parametrize(
+    ("masked", "dtype"), [(False, "float32"), (True, "float32"), (True, "float64")]
+)
+@pytest.mark.parametrize("case", CALLS)
+@pytest.mark.usefixtures("unoptimised")
+def test_a_kernel(case, masked, dtype):
+    name, x, options = call_of(case, masked, dtype)
+    with jax.enable_x64(dtype == "float64"):
+        assert is_compiled(training(name, options), x)
+        check_values_and_gradient(
+            functools.partial(catalogue.function(name), **options),
+            x,
+            lambda g: catalogue.expect(name, x, cotangent=g, **options),
+            generate.generator(case),
+            ["native"],
+        )
+
+
+def test_pure_jax_serves_the_rest():
+    def spread(x):
+        return jaxops.std_pool(x, 16, **ROLLING)
+
+    x = np.ones((4, 64), np.float32)
+    split = NamedSharding(Mesh(jax.devices("cpu"), "a"), PartitionSpec("a"))
+    assert is_compiled(spread, x)
+    assert is_compiled(jax.vmap(spread), x[None])
+    assert not is_compiled(spread, jax.device_put(x, split))
+    assert not is_compiled(spread, np.int32(x))
+    assert library.TARGET not in jax.export.export(jax.jit(spread))(x).mlir_module()
+    with jaxops.portable():
+        assert not is_compiled(spread, x)
+
+
+@functools.cache
+def every_result():
+    calls = [call_of(case, masked=True) for case in CALLS]
+    return [
+        np.asarray(jax.jvp(functools.partial(catalogue.function(name), **options), [x], [x])[0])
+        for name, x, options in calls
+    ]
+
+
+def in_another_process(before, expression, **variables):
+    script = f"import os, pickle, sys\n{before}\nimport test_native\n"
+    script += f"pickle.dump(eval({expression!r}, vars(test_native)), sys.stdout.buffer)"
+    variables = os.environ | variables | {"PYTHONPATH": str(Path(__file__).parent)}
+    return pickle.loads(subprocess.check_output([sys.executable, "-c", script], env=variables))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it asks Linux for one core")
+@pytest.mark.parametrize("build", library.BUILDS)
+def test_neither_the_threads_nor_the_instruction_set_change_a_bit(build):
+    if build not in library.builds():
+        pytest.skip("this processor cannot run it")
+    before = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+    before += f"from {library.__package__} import library\nlibrary.builds = lambda: [{build!r}]"
+    found = in_another_process(before, "every_result()")
+    for theirs, ours in zip(found, every_result(), strict=True):
+        np.testing.assert_array_equal(theirs, ours)
+
+
+def test_they_can_be_turned_off():
+    asked = "jaxops.has_native_kernels(), is_compiled(jaxops.reduce_var, np.ones(99, 'float32'))"
+    assert in_another_process("", asked, JAXOPS_NATIVE="0") == (False, False)
+
+
+def test_a_refused_library_leaves_jax_working(tmp_path):
+    """JAX refuses it here because a copy has taken its name, before any backend has started."""
+    copy = shutil.copy(Path(library.__file__).with_name("baseline.so"), tmp_path)
+    before = f"""
+import ctypes, jax, jaxops
+taken = jax.ffi.pycapsule(ctypes.CDLL({copy!r})[{library.TARGET!r}])
+jax.ffi.register_ffi_target({library.TARGET!r}, taken, platform="cpu")
+assert not jaxops.has_native_kernels()
+"""
+    assert in_another_process(before, "float(jaxops.reduce_var([1, 3] * 32))") == 1
+
+
+@pytest.mark.parametrize("columns", [1, 5])
+def test_a_long_segment_among_many_is_summed_accurately(columns):
+    x = np.full((2_000_000, columns), 0.1, np.float32)
+    total = jaxops.segment_sum(x, np.zeros(len(x), int), 1000)[0]
+    assert_close(total, x.sum(0, np.float64))
+
+
+def raw(kernel, groups, operands, results, length=8, size=8, stride=1, lo=0):
+    """A call that goes round the checks in Python."""
+    assert jaxops.has_native_kernels()
+    types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
+    numbers = {"length": length, "size": size, "stride": stride, "lo": lo}
+    call = jax.ffi.ffi_call(library.TARGET, types)
+    return [np.asarray(y) for y in call(*operands, kernel=kernel, groups=groups, **numbers)]
+
+
+X, ALL = np.arange(8, dtype="float32").reshape(1, 8, 1), np.ones((1, 1, 1), bool)
+ZERO, ONE_FLOAT = np.zeros((1, 1, 1), np.int32), [((1, 1, 1), "float32")]
+WILD = np.int32([-(2**31), 2**31 - 1, -1, 2, 1, 0, 2**30, 1]).reshape(1, 8, 1)
+
+
+@pytest.mark.parametrize("columns", [1, 9])
+def test_wild_ids_are_skipped(columns):
+    (y,) = raw("sum", "segments", [X, ALL, WILD], [((1, 2, columns), "float32")])
+    assert y[0, :, -1].tolist() == [5, 11]
+
+
+@pytest.mark.parametrize("size", [1, 8, 2**31 - 1])
+@pytest.mark.parametrize("lo", [-(2**31) + 1, 0, 2**31 - 1])
+def test_wild_ranks_and_windows_stay_inside(size, lo):
+    values, places = raw(
+        "select",
+        "windows",
+        [X, ALL, WILD],
+        [((1, 8, 1), "float32"), ((1, 8, 1), "int32")],
+        size=size,
+        lo=lo,
+    )
+    for number, rank in enumerate(WILD.ravel().tolist()):
+        inside = range(max(number - lo, 0), min(number - lo + size, 8))
+        assert values[0, number] == (inside[min(max(rank, 0), len(inside) - 1)] if inside else 0)
+        assert (places[0, number] >= 0) == bool(inside)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "kernel", "groups", "operands", "results", "numbers"),
+    [
+        ("no such kernel", "mode", "axes", [X, ALL], ONE_FLOAT, {}),
+        ("no such kernel", "sum", "axes", [X, ALL], ONE_FLOAT, {}),
+        ("arrays are missing", "moments", "axes", [X], ONE_FLOAT, {}),
+        ("ids are missing", "sum", "segments", [X, ALL], ONE_FLOAT, {}),
+        ("neither float32", "moments", "axes", [WILD, ALL], ONE_FLOAT, {}),
+        ("dtype is wrong", "moments", "axes", [X, X], ONE_FLOAT, {}),
+        ("dtype is wrong", "moments", "axes", [X, ALL], [((1, 1, 1), "int8")], {}),
+        ("rank is wrong", "moments", "axes", [X[0], ALL], ONE_FLOAT, {}),
+        ("need rows", "moments", "axes", [X, ALL], [((1,), "float32")], {}),
+        ("does not broadcast", "moments", "axes", [X, ALL], ONE_FLOAT, {"length": 9}),
+        ("no positions", "moments", "axes", [X[:, :0], ALL], ONE_FLOAT, {"length": 0}),
+        ("one output", "moments", "axes", [X, ALL], [((1, 2, 1), "float32")], {}),
+        ("differ in shape", "moments", "axes", [X, ALL], [*ONE_FLOAT, ((1, 1, 2), "float32")], {}),
+        ("too many results", "moments", "axes", [X, ALL], ONE_FLOAT * 4, {}),
+        ("match the ranks", "select", "axes", [X, ALL, ZERO], ONE_FLOAT * 3, {}),
+        ("no integers", "moments", "windows", [X, ALL], [((1, 1, 1), "int32")], {}),
+        ("no stride", "moments", "windows", [X, ALL], ONE_FLOAT, {"stride": 0}),
+        ("too many to number", "moments", "windows", [X, ALL], ONE_FLOAT, {"size": 2**40}),
+        ("too many to", "sum", "segments", [X[:, :1], ALL, ZERO], ONE_FLOAT, {"length": 2**31}),
+    ],
+)  # fmt: skip
+def test_nonsense_is_refused(complaint, kernel, groups, operands, results, numbers):
+    with pytest.raises(Exception, match=f"jaxops: .*{complaint}"):
+        raw(kernel, groups, operands, results, **numbers)
+
+
+def without_memory():
+    import resource
+
+    raw("moments", "windows", [X, ALL], ONE_FLOAT)
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**32,) * 2)
+    with pytest.raises(Exception) as error:
+        raw("moments", "windows", [X, ALL], ONE_FLOAT, size=2**31 - 1)
+    return str(error.value)
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ,
+    reason="it asks Linux for a limit, at which a sanitiser would abort",
+)
+def test_memory_that_cannot_be_had_is_an_error():
+    assert "ran out of memory" in in_another_process("", "without_memory()")
