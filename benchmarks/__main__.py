@@ -17,6 +17,12 @@ def main() -> None:
     parser.add_argument("suite", nargs="?", default="ops", choices=[*suites, "workloads"])
     rows = [*(w.name for w in WORKLOADS + OTHER_SHAPES), *PAIRS]
     parser.add_argument("--rows", nargs="+", choices=rows, metavar="NAME")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=["statistics", "filters", "resizes", "others"],
+        help="of specialists",
+    )
     parser.add_argument("--everyday", action="store_true", help="only the twins of everyday ops")
     parser.add_argument("--stock-only", action="store_true", help="need no PyTorch or ONNX Runtime")
     parser.add_argument("--bfloat16", action="store_true", help="race against stock in bfloat16")
@@ -46,9 +52,17 @@ def main() -> None:
 
         console.print(converted.report())
     elif options.suite == "specialists":
-        from benchmarks import specialists
+        from benchmarks import analysts, images, specialists
 
-        console.print(specialists.report())
+        groups = {"statistics": analysts.statistics, "filters": images.filters}
+        groups |= {"resizes": images.resizes, "others": specialists.others}
+        for title in options.only or groups:
+            found = list(groups[title]())
+            console.print(specialists.report(title, found))
+            if options.chart and title == "statistics":
+                from benchmarks import chart
+
+                chart.draw_statistics(found, options.chart)
     elif options.suite == "workloads":
         listing = timing.table("Row", "input", "op")
         for w in WORKLOADS + OTHER_SHAPES:

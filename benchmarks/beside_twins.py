@@ -11,11 +11,12 @@ import numpy as np
 from rich.table import Table
 
 from benchmarks.gpu_model import Program
-from benchmarks.pairs import EVERYDAY, Pair
+from benchmarks.pairs import EVERYDAY, PAIRS, Pair
 from benchmarks.steps import training_step
 from benchmarks.timing import race, table
 
 MODELLED_BYTES = 60e6
+COMPILE_LIMIT = 5
 Costs = tuple[float, float]
 """That of the op, and that of its twin."""
 
@@ -73,6 +74,12 @@ def report(title: str, columns: Mapping[str, Mapping[str, Costs]]) -> Table:
             result.add_row(f"**{len(rows)} {label}**", *(f"**{mean:.2f}**" for mean in means))
     for name in names:
         result.add_row(name, *(f"{column[name]:.2f}" for column in ratios))
+    lines = []
+    for label, column in zip(columns, ratios, strict=True):
+        limits = {n: COMPILE_LIMIT if "compiling" in label else PAIRS[n].limit for n in names}
+        over = [f"{name} {column[name]:.2f}" for name in names if column[name] > limits[name]]
+        lines.append(f"Over their limit, {label}: {', '.join(over) or 'none'}")
+    result.caption, result.caption_justify = "\n".join(lines), "left"
     return result
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from rich.table import Table
 
 from benchmarks.steps import Entry, jax_entry, timed_call
-from benchmarks.timing import race, table
+from benchmarks.timing import SECONDS_PER_RACE, race, table
 from benchmarks.workloads import Workload
 
 PEERS = ("stock", "PyTorch", "ONNX Runtime")
@@ -19,12 +19,22 @@ class Row(NamedTuple):
     name: str
     milliseconds: dict[str, float]
 
+    @property
+    def peers(self) -> list[str]:
+        return [who for who in self.milliseconds if who != "jaxops"]
+
     def speedup(self, *peers: str) -> float:
         best = min(self.milliseconds[peer] for peer in peers if peer in self.milliseconds)
         return best / self.milliseconds["jaxops"]
 
 
-def fastest_forms(name: str, forms: Mapping[str, Sequence[Entry]], *, compare: bool = True) -> Row:
+def fastest_forms(
+    name: str,
+    forms: Mapping[str, Sequence[Entry]],
+    *,
+    compare: bool = True,
+    seconds: float = SECONDS_PER_RACE,
+) -> Row:
     """Race every form of each contender, and keep its fastest."""
     entries = {(who, i): entry for who in forms for i, entry in enumerate(forms[who])}
     ours = entries["jaxops", 0].run()
@@ -32,7 +42,7 @@ def fastest_forms(name: str, forms: Mapping[str, Sequence[Entry]], *, compare: b
         for a, b in zip(ours, to_numpy(run()), strict=False) if compare else ():
             np.testing.assert_allclose(a, b, rtol=1e-3, atol=2e-4, err_msg=f"{name}, {who}")
     del ours
-    times = race({key: entry.run for key, entry in entries.items()})
+    times = race({key: entry.run for key, entry in entries.items()}, seconds)
     return Row(name, {who: min(t for key, t in times.items() if key[0] == who) for who, _ in times})
 
 

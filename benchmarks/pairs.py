@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -13,8 +14,9 @@ from benchmarks import twins
 from benchmarks.twins import OVER_AXES
 
 Shape = tuple[int, ...]
-# These guard against overflow or cancellation, which their twins do not.
-GUARDED = ("var", "std", "lp", "gem", "prod")
+# These guard against overflow, cancellation or the loss of a small part, which their twins do not.
+GUARDED = ("var", "std", "lp", "gem", "prod", "logsumexp")
+SORTING = ("median", "quantile", "mode")
 IMAGES, SEQUENCES, SERIES, NODES = (8, 48, 48, 192), (64, 240, 256), (8, 30000, 16), (60000, 64)
 
 
@@ -105,7 +107,7 @@ def _segments(reduction: str, *, few: bool = False) -> Pair:
     return Pair(
         f"{reduction}_{'few_' * few}segments",
         "segment_softmax" if reduction == "softmax" else "segment_reduce",
-        (NODES[0], 4) if reduction in ("median", "quantile") else NODES,
+        (NODES[0], 4) if reduction in SORTING else NODES,
         ours,
         lambda x, ids: twins.over_segments(x, ids, reduction, count(len(x))),
         ids,
@@ -132,7 +134,7 @@ def _unpooled(x: Array) -> Array:
 
 def _cells() -> Iterator[Pair]:
     for reduction in OVER_AXES:
-        sorts = reduction in ("median", "quantile")  # which is slow enough on a smaller input
+        sorts = reduction in SORTING  # which is slow enough on a smaller input
         sequences, images = ((4, *s[1:]) if sorts else s for s in (SEQUENCES, IMAGES))
         images = (1, *images[1:]) if sorts else images
         yield _axes("last", reduction, sequences, 2)
@@ -214,7 +216,7 @@ def _layouts() -> Iterator[Pair]:
         lambda windows: jaxops.overlap_add(windows, (None, 48, 48, 24), strides=1),
         functools.partial(twins.overlap_add, stride=1),
     )
-    yield Pair("unpool", "max_unpool", IMAGES, _unpooled, twins.pool_and_unpool, guarded=True)
+    yield Pair("unpool", "max_unpool", IMAGES, _unpooled, twins.pool_and_unpool)
     yield Pair(
         "roi_align",
         "roi_align",
@@ -225,9 +227,45 @@ def _layouts() -> Iterator[Pair]:
     )
 
 
-PAIRS = {pair.name: pair for pair in (*_cells(), *_options_of_cells(), *_layouts())}
+def _filters() -> Iterator[Pair]:
+    def of(name: str, reduction: str, size: int, twin: Any, **options: Any) -> Pair:
+        ours = functools.partial(
+            jaxops.pool, reduction=reduction, window=size, strides=1, **options
+        )
+        return Pair(name, "pool", (2, 96, 96, 32), ours, twin)
 
-# The ops that networks use most. The headline figures are geometric means over these.
+    for reduction, radius in (("max", 2), ("max", 5), ("mean", 3), ("median", 2)):
+        disk = twins.disk(radius)
+        twin = functools.partial(twins.over_footprint, reduction=reduction, footprint=disk)
+        yield of(f"{reduction}_disk{radius}", reduction, len(disk), twin, footprint=disk)
+    bell, square = twins.bell(13), np.outer(twins.bell(5), twins.bell(5))
+    twice = lambda x: twins.depthwise(twins.depthwise(x, bell[:, None]), bell[None])  # noqa: E731
+    # In half precision it keeps the sums between the axes in float32, where its twin rounds them.
+    yield dataclasses.replace(of("mean_bell13", "mean", 13, twice, tap_weights=bell), guarded=True)
+    yield dataclasses.replace(
+        of("sum_taps5", "sum", 5, lambda x: twins.depthwise(x, square)),
+        ours=lambda x: jaxops.sum_pool(x, 5, strides=1, tap_weights=square.astype(x.dtype)),
+    )
+    reflected = lambda x: twins.over_windows(twins.pad(x, 1, 1, "reflect"), "max", 3, 1)  # noqa: E731
+    yield of("max_reflected", "max", 3, reflected, padding=1, padding_mode="reflect")
+
+
+def _resize(name: str, size: int, method: Any, **options: Any) -> Pair:
+    def twin(x: Array) -> Array:
+        return jax.image.resize(x, (len(x), size, size, x.shape[-1]), method.removesuffix("-exact"))
+
+    ours = functools.partial(jaxops.resize, size=size, method=method, **options)
+    return Pair(f"resize_{name}", "resize", (8, 48, 48, 48), ours, twin)
+
+
+_RESIZES = [
+    _resize("linear_up", 96, "linear"),
+    _resize("nearest_up", 96, "nearest-exact"),
+    _resize("cubic_down", 20, "cubic", antialias=True),
+]
+PAIRS = {p.name: p for p in (*_cells(), *_options_of_cells(), *_layouts(), *_filters(), *_RESIZES)}
+
+# A spread of everyday ops. The headline figures are geometric means over these.
 EVERYDAY = """
     gem_global var_last std_middle var_window3s1 var_window30s1 mean_window1500s1 mean_tiles12
     median_window9s1 unpool mean_even_bins max_even_bins cut_tiles cut_windows prod_middle

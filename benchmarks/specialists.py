@@ -1,11 +1,11 @@
-"""Segments, statistics, medians, boxes and patches, each against the library known for it."""
+"""Segments, median filters, boxes and patches, each against the library known for it."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from statistics import geometric_mean
 from typing import Any
 
-import bottleneck
 import jax
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch.nn import functional
 import jaxops
 from benchmarks.ops import Row, fastest_forms
 from benchmarks.peers import onnx_session, torch_entry
-from benchmarks.steps import Entry, jax_entry
+from benchmarks.steps import host_entry, jax_entry
 from benchmarks.timing import table
 
 rng = np.random.default_rng(0)
@@ -24,10 +24,6 @@ rng = np.random.default_rng(0)
 
 def _normal(*shape: int) -> np.ndarray:
     return rng.standard_normal(shape, np.float32)
-
-
-def _plain(run: Callable[[], np.ndarray], restore: Callable[[Any], Any] = lambda y: y) -> Entry:
-    return Entry(run, lambda y: [restore(y)])
 
 
 def segments() -> Iterator[Row]:
@@ -56,18 +52,6 @@ def segments() -> Iterator[Row]:
             yield fastest_forms(f"{name}, 100000 x 64 into 10000, {mode}", forms)
 
 
-def rolling() -> Iterator[Row]:
-    x = _normal(32, 20_000)
-    for width in (11, 60, 101, 1001):
-        ours = functools.partial(jaxops.std_pool, window=width, strides=1, axes=1)
-        theirs = functools.partial(bottleneck.move_std, x, width)
-        forms = {
-            "jaxops": [jax_entry(ours, [x])],
-            "bottleneck": [_plain(theirs, itemgetter(np.s_[:, width - 1 :]))],
-        }
-        yield fastest_forms(f"rolling std of 32 x 20000, width {width}", forms)
-
-
 def medians() -> Iterator[Row]:
     def unfolded(size: int, x: torch.Tensor) -> torch.Tensor:
         return x.unfold(1, size, 1).unfold(2, size, 1).flatten(-2).median(-1).values
@@ -79,20 +63,10 @@ def medians() -> Iterator[Row]:
             "jaxops": [
                 jax_entry(functools.partial(jaxops.median_pool, window=size, strides=1), [x])
             ],
-            "SciPy": [_plain(theirs, itemgetter(np.s_[:, inner, inner]))],
+            "SciPy": [host_entry(theirs, itemgetter(np.s_[:, inner, inner]))],
             "PyTorch": [torch_entry(functools.partial(unfolded, size), x)],
         }
         yield fastest_forms(f"median {size}x{size} of {x.shape}", forms)
-    series = _normal(100_000)
-    for size in (31, 501):
-        inner = slice(size // 2, -(size // 2))
-        ours = functools.partial(jaxops.median_pool, window=size, strides=1)
-        theirs = functools.partial(ndimage.median_filter, series, size)
-        forms = {
-            "jaxops": [jax_entry(ours, [series])],
-            "SciPy": [_plain(theirs, itemgetter(inner))],
-        }
-        yield fastest_forms(f"median of 100000, width {size}", forms)
 
 
 def regions() -> Iterator[Row]:
@@ -108,7 +82,7 @@ def regions() -> Iterator[Row]:
         session = onnx_session(
             "RoiAlign", feed, output_height=7, output_width=7, sampling_ratio=ratio
         )
-        forward = _plain(
+        forward = host_entry(
             functools.partial(session.run, None, feed), lambda ys: np.moveaxis(ys[0], 1, -1)
         )
         forms = {"jaxops": [jax_entry(ours, [x, rows])], "ONNX Runtime": [forward]}
@@ -131,21 +105,27 @@ def _patches(x: np.ndarray, size: int, stride: int) -> Iterator[Row]:
     folding = torch_entry(lambda c: functional.fold(c, x.shape[1:3], size, stride=stride), columns)
     forms = {
         "jaxops": [jax_entry(cut, [x])],
-        "PyTorch": [_plain(unfolding.run, lambda ys: ys[0].mT.reshape(windows.shape))],
+        "PyTorch": [host_entry(unfolding.run, lambda ys: ys[0].mT.reshape(windows.shape))],
     }
     yield fastest_forms(f"sliding_windows {geometry}", forms)
     forms = {
         "jaxops": [jax_entry(fold, [windows])],
-        "PyTorch": [_plain(folding.run, lambda ys: ys[0].movedim(1, -1))],
+        "PyTorch": [host_entry(folding.run, lambda ys: ys[0].movedim(1, -1))],
     }
     yield fastest_forms(f"overlap_add {geometry}", forms)
 
 
-def report() -> Table:
-    result = table("Work", "jaxops ms", "peers ms", "vs best peer")
-    for row in (row for group in (segments, rolling, medians, regions, patches) for row in group()):
-        peers = {who: time for who, time in row.milliseconds.items() if who != "jaxops"}
-        times = "; ".join(f"{who} {time:.1f}" for who, time in peers.items())
-        ours = row.milliseconds["jaxops"]
-        result.add_row(row.name, f"{ours:.1f}", times, f"{row.speedup(*peers):.2f}x")
+def others() -> Iterator[Row]:
+    for group in (segments, medians, regions, patches):
+        yield from group()
+
+
+def report(title: str, rows: Sequence[Row]) -> Table:
+    result = table(title, "jaxops ms", "best peer", "its ms", "speed-up")
+    mean = geometric_mean(row.speedup(*row.peers) for row in rows)
+    result.add_row("**geometric mean**", "", "", "", f"**{mean:.2f}x**")
+    for row in rows:
+        best = min(row.peers, key=row.milliseconds.__getitem__)
+        ours, theirs = (f"{row.milliseconds[who]:.1f}" for who in ("jaxops", best))
+        result.add_row(row.name, ours, best, theirs, f"{row.speedup(best):.2f}x")
     return result

@@ -14,6 +14,11 @@ class Entry(NamedTuple):
     to_numpy: Callable[[Any], Sequence[Any]] = list
 
 
+def host_entry(run: Callable[[], Any], restore: Callable[[Any], Any] = lambda y: y) -> Entry:
+    """A call that has one result, which `restore` lays out as jaxops does."""
+    return Entry(run, lambda y: [restore(y)])
+
+
 def training_step(function: Callable[..., Array]) -> Callable[..., list[Array]]:
     """The forward and the backward pass, with the cotangent as the first argument."""
 

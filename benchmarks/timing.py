@@ -1,6 +1,7 @@
 """Interleaved timing, so that a slow spell on the machine hits every contender alike."""
 
 import ctypes
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -31,10 +32,10 @@ def race(
 ) -> dict[Name, float]:
     """Median milliseconds per call. Each contender must wait for its own result."""
     samples: dict[Name, list[float]] = {name: [] for name in contenders}
-    names = list(contenders)
+    names, order = list(contenders), random.Random(0)
     deadline = time.perf_counter() + seconds
     for number in range(1, MAX_ROUNDS + 1):
-        names = names[1:] + names[:1]  # so that none always follows the same rival
+        order.shuffle(names)  # whoever follows a rival that empties the cache can lose a third
         for name in names:
             samples[name].append(_turn(contenders[name]))
         if number == 3:

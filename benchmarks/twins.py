@@ -14,6 +14,26 @@ Q, EPS = 0.9, 1e-6
 # Past this width, a user sums a moving window as a difference of running totals.
 LONG = 100
 
+
+def _ranks_in_runs(is_new: Array) -> Array:
+    """Along the first axis, how many elements of its own run come before each."""
+    at = jnp.arange(len(is_new)).reshape(-1, *[1] * (is_new.ndim - 1))
+    return at - lax.cummax(jnp.where(is_new, at, 0))
+
+
+def mode(x: Array, axis: Any) -> Array:
+    axes = np.atleast_1d(axis).tolist()
+    ranked = jnp.sort(lax.collapse(jnp.moveaxis(x, axes, range(len(axes))), 0, len(axes)), 0)
+    ranks = _ranks_in_runs(ranked != jnp.roll(ranked, 1, 0))
+    return jnp.take_along_axis(ranked, ranks.argmax(0, keepdims=True), 0)[0]
+
+
+def _end(index: int, x: Array, axis: Any) -> Array:
+    return x[
+        tuple(index if a in np.atleast_1d(axis) % x.ndim else slice(None) for a in range(x.ndim))
+    ]
+
+
 OVER_AXES: dict[str, Callable[..., Array]] = {
     "sum": jnp.sum,
     "mean": jnp.mean,
@@ -27,6 +47,9 @@ OVER_AXES: dict[str, Callable[..., Array]] = {
     "logsumexp": jax.nn.logsumexp,
     "median": jnp.median,
     "quantile": lambda x, axis: jnp.quantile(x, Q, axis),
+    "first": functools.partial(_end, 0),
+    "last": functools.partial(_end, -1),
+    "mode": mode,
 }
 
 
@@ -119,6 +142,12 @@ def over_segments(x: Array, ids: Array, reduction: str, count: int) -> Array:
         at = (sizes.cumsum() - sizes[:, 0] + jnp.floor(rank)).astype(int)
         return ranked[at] + (rank % 1)[:, None] * (ranked[at + 1] - ranked[at])
 
+    def commonest() -> Array:
+        own, ranked = lax.sort((jnp.broadcast_to(ids[:, None], x.shape), x), 0, num_keys=2)
+        ranks = _ranks_in_runs((ranked != jnp.roll(ranked, 1, 0)) | (own != jnp.roll(own, 1, 0)))
+        is_longest = ranks == jax.ops.segment_max(ranks, own[:, 0], count)[own[:, 0]]
+        return jax.ops.segment_min(jnp.where(is_longest, ranked, math.inf), own[:, 0], count)
+
     forms = {
         "sum": lambda: total(x),
         "mean": lambda: mean(x),
@@ -133,6 +162,9 @@ def over_segments(x: Array, ids: Array, reduction: str, count: int) -> Array:
         "logsumexp": lambda: peak() + jnp.log(total(jnp.exp(x - peak()[ids]))),
         "median": lambda: quantile(0.5),
         "quantile": lambda: quantile(Q),
+        "first": lambda: x[jax.ops.segment_min(jnp.arange(len(x)), ids, count)],
+        "last": lambda: x[jax.ops.segment_max(jnp.arange(len(x)), ids, count)],
+        "mode": commonest,
         "softmax": softmax,
     }
     return forms[reduction]()
@@ -194,3 +226,27 @@ def roi_align(x: Array, boxes: Array, bins: int) -> Array:
 
 def pad(x: Array, lo: int, hi: int, mode: str) -> Array:
     return jnp.pad(x, [(0, 0), (lo, hi), (lo, hi), (0, 0)], mode)
+
+
+def disk(radius: int) -> np.ndarray:
+    down, across = np.ogrid[-radius : radius + 1, -radius : radius + 1]
+    return down**2 + across**2 <= radius**2
+
+
+def bell(size: int) -> np.ndarray:
+    weights = np.exp(-0.5 * np.linspace(-4, 4, size, dtype=np.float32) ** 2)
+    return weights / weights.sum()
+
+
+def over_footprint(x: Array, reduction: str, footprint: np.ndarray) -> Array:
+    height, width = (n - len(footprint) + 1 for n in x.shape[1:3])
+    taps = [x[:, i : i + height, j : j + width] for i, j in np.argwhere(footprint)]
+    return OVER_AXES[reduction](jnp.stack(taps), 0)
+
+
+def depthwise(x: Array, weights: np.ndarray) -> Array:
+    kernel = jnp.broadcast_to(weights[..., None, None], (*weights.shape, 1, x.shape[-1]))
+    layout, channels = ("NHWC", "HWIO", "NHWC"), x.shape[-1]
+    return lax.conv_general_dilated(
+        x, kernel.astype(x.dtype), (1, 1), "VALID", None, None, layout, channels
+    )
