@@ -4,6 +4,7 @@ nav:
   - index.md
   - installing.md
   - functions.md
+  - recipes.md
   - semantics.md
   - layers.md
   - porting.md
@@ -15,6 +16,7 @@ nav:
       - notebooks/3_sequences.ipynb
       - notebooks/4_porting.ipynb
       - notebooks/5_ragged.ipynb
+      - notebooks/6_filters.ipynb
   - performance.md
   - architecture.md
   - reference.md
@@ -36,7 +38,7 @@ plugins:
             show_bases: false
             show_source: false
             show_root_heading: true
-            filters: ["^(__call__|pooling2d|output_shape|output_mask)$", "^(get|to|from|compute)_", "^(conv|feed|recur)"]
+            filters: ["^(__call__|pooling2d|output_shape|output_mask|reduce|expand|count)$", "^(get|to|from|compute)_", "^(conv|feed|recur)"]
 validation:
   omitted_files: warn
   anchors: warn
