@@ -194,6 +194,14 @@ def test_weights_at_any_scale(first, size, weight):
 
 
 @each_kind
+def test_a_weighted_sum_overflows_as_its_terms_do(first):
+    x, w = np.float32([1, -3, 0, 1, 1]) * 2**100, np.float32([1, 1, 1, 0, 0]) * 2**100
+    assert first(x, "sum", weights=1 / w.clip(1)) == -2
+    assert first(abs(x), "sum", weights=w) == INF
+    assert not np.isfinite(first(x, "sum", weights=w))
+
+
+@each_kind
 def test_logsumexp_keeps_a_small_rest(first):
     x = np.float32([0, -25, -30, 0, 0])
     assert_close(first(x, "logsumexp"), np.log1p(np.exp(-25) + np.exp(-30)))

@@ -208,6 +208,10 @@ def _data(trial, rng):
         found |= pick(rng, [{"scale": 2.0**power}, {"scale": 2.0**-power}, {"offset": 4096}])
         if formula is formulas.product:
             found |= {"scale": 1, "offset": 0}
+        # Once the terms of a sum overflow, their order and signs decide between inf and NaN.
+        if formula is formulas.total and "weights" in trial.options and dtype != "float64":
+            term = found.get("scale", 1) * trial.options["weights"].level
+            found |= {"scale": 2.0**-power} if term > np.finfo("float32").max.item() else {}
     found["spoilt"] = bool(formula and dtype in generate.FLOATS and rng.random() < 0.5)
     return found
 
