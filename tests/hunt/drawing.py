@@ -208,12 +208,19 @@ def _data(trial, rng):
         found |= pick(rng, [{"scale": 2.0**power}, {"scale": 2.0**-power}, {"offset": 4096}])
         if formula is formulas.product:
             found |= {"scale": 1, "offset": 0}
-        # Once the terms of a sum overflow, their order and signs decide between inf and NaN.
-        if formula is formulas.total and "weights" in trial.options and dtype != "float64":
-            term = found.get("scale", 1) * trial.options["weights"].level
-            found |= {"scale": 2.0**-power} if term > np.finfo("float32").max.item() else {}
+    if formula is formulas.total and "weights" in trial.options:
+        found |= _without_overflowing_terms(trial.options["weights"].level, **found)
     found["spoilt"] = bool(formula and dtype in generate.FLOATS and rng.random() < 0.5)
     return found
+
+
+def _without_overflowing_terms(weight, dtype, scale=1, derivative=None, **_):
+    """Once the terms of a sum overflow, their order and signs decide between inf and NaN."""
+    if weight > 1 and scale > 1 and dtype != "float64":
+        return {"scale": 1 / scale}
+    if weight > 1 and derivative == "reverse" and dtype == "float16":  # those of its gradient
+        return {"dtype": "bfloat16"}
+    return {}
 
 
 def _contexts(trial, rng):
