@@ -50,8 +50,10 @@ class Regions(Method[RegionPlan]):
         x, weights = take(widened(x), boxes.image, 0), self._dense(boxes, slopes)
 
         def product(x: Array, weights: list[Array]) -> Array:
-            operands = (a.astype(x.dtype) for a in weights)
-            return jnp.einsum("nih,njw,nhwc->nijc", *operands, x, precision="highest")
+            # One einsum may start with an outer product, which jax2onnx converts wrongly.
+            down, across = (a.astype(x.dtype) for a in weights)
+            rows = jnp.einsum("nih,nhwc->niwc", down, x, precision="highest")
+            return jnp.einsum("njw,niwc->nijc", across, rows, precision="highest")
 
         # Times a weight of 0, NaN and inf would reach bins that do not sample them. So each kind
         # has a product of its own, which also gives its pixels their gradient.

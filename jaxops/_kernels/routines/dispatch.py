@@ -6,10 +6,11 @@ import math
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.sharding import PartitionSpec
 
-from jaxops._kernels.core.indexing import with_rank
+from jaxops._kernels.core.indexing import varying_alike, with_rank
 from jaxops._kernels.core.settings import crosses_shards, is_for_onnx, is_portable, shards
 from jaxops._kernels.routines import onnx
 from jaxops._plan.errors import Function
@@ -89,6 +90,8 @@ def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:
     given = next((spec for spec in specs if any(spec)), specs[0])
     is_split = any(given[axis] is not None for axis in plan.axes if axis < len(given))
     splitting = mesh.auto_axes + mesh.explicit_axes * is_split
+    if mesh.manual_axes and mesh.auto_axes + mesh.explicit_axes:
+        arrays = _varying_in_float32(plan, arrays)
     with shards(math.prod(mesh.shape[name] for name in splitting)), crosses_shards(is_split):
         if not mesh.explicit_axes:
             return run(plan, *arrays)
@@ -103,11 +106,26 @@ def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:
             return automatic(plan, *jax.tree.map(_on_current_mesh, arrays))
 
 
+def _varying_in_float32(plan: Plan, arrays: Any) -> Any:
+    """Where an array starts to vary over a `shard_map`, its gradient is summed over the devices.
+
+    If the map leaves some axes of the mesh out, the CPU compiler aborts on such a sum in bfloat16.
+    """
+
+    def varying(a: Array) -> Array:
+        if a.dtype != jnp.bfloat16:
+            return a
+        wide, *_ = varying_alike([a.astype(jnp.float32), *jax.tree.leaves((plan, arrays))])
+        return wide.astype(a.dtype)
+
+    return jax.tree.map(varying, arrays)
+
+
 def _on_current_mesh(a: Array) -> Array:
     """`auto_axes` cannot send a gradient back to an array that was made before the mesh was set."""
     if not jax.typeof(a).sharding.mesh.empty:
         return a
-    return jax.lax.select(jax.numpy.ones((), bool), a, a)
+    return jax.lax.select(jnp.ones((), bool), a, a)
 
 
 def _with_outputs(plan: Any) -> Any:
