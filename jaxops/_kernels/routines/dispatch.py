@@ -113,7 +113,7 @@ def _varying_in_float32(plan: Plan, arrays: Any) -> Any:
     """
 
     def varying(a: Array) -> Array:
-        if a.dtype != jnp.bfloat16:
+        if jax.typeof(a).dtype != jnp.bfloat16:
             return a
         wide, *_ = varying_alike([a.astype(jnp.float32), *jax.tree.leaves((plan, arrays))])
         return wide.astype(a.dtype)
