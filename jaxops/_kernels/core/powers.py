@@ -79,7 +79,8 @@ class AnyPowers(NamedTuple):
     p: Array
 
     def scale(self, largest: Array) -> Array:
-        return jnp.maximum(largest, 0)
+        """It cancels out of the result, and a derivative by it would take its square."""
+        return jnp.maximum(lax.stop_gradient(largest), 0)
 
     def no_scale(self, dtype: np.dtype) -> Any:
         return np.array(math.inf, dtype)
