@@ -45,7 +45,8 @@ class Quantiles(Routine[GroupPlan, Reducer[Any]]):
             y = lower * ranks.lower_share + Op.SUM.masked(upper, is_between) * ranks.upper_share
             y = jnp.where(is_between, y, lower)
             if not quantile.has_halves:  # equal neighbours must give themselves
-                y = jnp.where(lower == upper, lax.stop_gradient(lower) + displacement(y), y)
+                is_off = (lower == upper) & (y != lower)
+                y = jnp.where(is_off, lax.stop_gradient(lower) + displacement(y), y)
             return y.astype(dtype)
 
         return tuple(map(one, self.quantiles, neighbours[::2], neighbours[1::2]))

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term, blanked, ignores_repeats, select
+from jaxops._kernels.core.settings import is_for_onnx, is_portable
 from jaxops._kernels.methods.base import WindowReducer, Winners
 from jaxops._kernels.methods.windows.schedule import (
     Slide,
@@ -118,7 +119,10 @@ class Windows(WindowReducer):
             else:
                 first = self.barrier(self._first_real(stage, real))
                 real = first != NO_WINNER
-            x, winner = self.stage_winners(op, stage, x, first)
+            best, winner = self.stage_winners(op, stage, x, first)
+            if is_portable() and not is_for_onnx():  # JAX's own derivative must follow `first` too
+                best = self._picked(stage, winner, x, op.identity(x.dtype))
+            x = best
             winners.append(winner)
         # A method with fewer stages fills the end of the winners. XLA drops the rest.
         unused = self.winner_types()[: len(self.winner_types()) - len(winners)]
@@ -140,11 +144,14 @@ class Windows(WindowReducer):
 
     def _at_winners(self, winners: Winners, x: Array, fill: int) -> Array:
         for stage, winner in self._played(winners):
-            picked = lax.full_like(winner, fill, x.dtype)
-            for number, taps in enumerate(each_tap(stage, self.shifts)):
-                picked = jnp.where(winner == np.uint8(number), read(taps, (x,), [fill])[0], picked)
-            x = self.barrier(picked)
+            x = self.barrier(self._picked(stage, winner, x, fill))
         return x
+
+    def _picked(self, stage: Stage, winner: Array, x: Array, fill: Any) -> Array:
+        picked = lax.full_like(winner, fill, x.dtype)
+        for number, taps in enumerate(each_tap(stage, self.shifts)):
+            picked = jnp.where(winner == np.uint8(number), read(taps, (x,), [fill])[0], picked)
+        return picked
 
     def indices(self, winners: Winners) -> Array:
         flat = self._at_winners(winners, flat_positions(self.plan.shape, self.plan.axes), -1)
