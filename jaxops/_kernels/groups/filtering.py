@@ -61,11 +61,6 @@ class _Footprint(Routine[FilterPlan, Filters]):
     def body(self, method: Filters, every_tap: Array) -> Array:
         return every_tap & np.array(method.plan.footprint or True)
 
-    def inlined(self, plan: FilterPlan, *arrays: Any) -> Array:
-        if plan.footprint and jax.sharding.get_abstract_mesh().manual_axes:
-            return jnp.concatenate([jnp.full(1, tap) for tap in plan.footprint])
-        return super().inlined(plan, *arrays)
-
     def results(self, plan: FilterPlan, every_tap: Array) -> Spec:
         return Spec(every_tap.shape, bool)
 

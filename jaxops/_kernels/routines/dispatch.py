@@ -101,8 +101,9 @@ def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:
                 plan, *arrays = jax.sharding.reshard((plan, *arrays), PartitionSpec())
                 return jax.sharding.reshard(run(plan, *arrays), spec)
             automatic = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=spec)
-            if mesh.manual_axes:  # a `shard_map` cannot keep what is made in there for a gradient
-                automatic = jax.checkpoint(automatic, prevent_cse=False)
+            if mesh.manual_axes:
+                # A `shard_map` cannot keep what is made in there for a gradient, nor its constants.
+                automatic = jax.checkpoint(jax.jit(automatic), prevent_cse=False)
             return automatic(plan, *jax.tree.map(_on_current_mesh, arrays))
 
 
