@@ -17,7 +17,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = Path(__file__).parent / "jaxops/_kernels/methods/native"
 # Without contraction, a compiler rounds each step as it is written.
-FLAGS = "-std=c++17 -O3 -shared -fPIC -fvisibility=hidden -ffp-contract=off -Wall -Wextra"
+FLAGS = "-std=c++17 -O3 -shared -pthread -fPIC -fvisibility=hidden -ffp-contract=off -Wall -Wextra"
 BUILDS = {"baseline": ""}
 if platform.machine().lower() in ("x86_64", "amd64"):
     BUILDS["avx2"] = "-mavx2 -mbmi2"

@@ -44,7 +44,7 @@ PATHS = {
     "slabs": ("cpu", axes, "_merge_slabs", "reduce_max", (3, 67, 9), {"axis": 1}),
     "library extremes": ("cpu", axes.CpuAxes, "_library_extremes", "reduce_min", (9, 16, 30), {"axis": 2}),
     "one winner's gather": ("cpu", axes.CpuAxes, "gather_winners", "reduce_var", (2, 21, 26, 2), {"axis": 2, "mask": RAGGED["mask"]}),
-    "product slabs": ("cpu", axes, "_narrow_width", "reduce_prod", (3, 250), {"axis": 1}),
+    "product slabs": ("cpu", axes, "_merge_slabs", "reduce_prod", (3, 250), {"axis": 1}),
     "rows of a max": ("cpu", axes.CpuAxes, "_by_rows", "reduce_max", (2, 3, 303), {"axis": 2, "mask": np.arange(303)[None, None] % 7 > 0}),
     "rows of a variance": ("cpu", axes.CpuAxes, "_by_rows", "reduce_var", (3, 1, 300), {"axis": (1, 2), "mask": np.array([1, 0, 1])[:, None, None]}),
     "rows of a product": ("cpu", axes.CpuAxes, "_by_rows", "reduce_prod", (2, 500), {"axis": 1}),

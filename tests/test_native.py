@@ -6,6 +6,7 @@ Their values are held to the reference wherever the other methods' are.
 import functools
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -44,6 +45,13 @@ CALLS = {
     "wide medians of segments": ("segment_reduce:median", (700, 37), segments(700, 7)),
     "sliding variances": ("var_pool", (3, 1500, 1), {"window": 21, **ROLLING}),
     "sliding variances of channels": ("std_pool", (2, 700, 11), {"window": 16, **ROLLING}),
+    "sliding variances that are too short": (
+        "std_pool",
+        (3, 1500, 1),
+        {"window": 21, "ddof": 2, "min_count": 17, "empty": -3.0, **ROLLING},
+    ),
+    "products of rows": ("reduce_prod", (19, 2100), {"axis": 1}),
+    "products of columns": ("reduce_prod", (2, 4100, 43), {"axis": 1}),
     "variances of rows": ("reduce_var", (19, 2100), {"axis": 1}),
     "variances of columns": ("reduce_var", (2, 4100, 11), {"axis": 1}),
     **{
@@ -60,6 +68,11 @@ CALLS = {
     ),
     "narrow variances": ("segment_var", (70_000, 1), segments(70_000, 90)),
     "wide variances": ("segment_var", (900, 43), segments(900, 11)),
+    "variances of small segments": (
+        "segment_var",
+        (900, 5),
+        segments(900, 300) | {"ddof": 3, "empty": 7.0},
+    ),
 }
 
 
@@ -101,6 +114,51 @@ def test_a_kernel(case, masked, dtype):
             generate.generator(case),
             ["native"],
         )
+
+
+def kernels_of(function, *arguments):
+    text = jax.jit(function).lower(*arguments).compile().as_text()
+    return re.findall(r'kernel = \\?"(\w+)', text)
+
+
+def test_a_variance_needs_no_pass_to_count():
+    options = segments(99, 7) | {"min_count": 3, "empty": np.nan}
+    spread = functools.partial(jaxops.segment_std, **options)
+    assert kernels_of(spread, np.ones(99, "float32")) == ["moments"]
+
+
+@pytest.mark.parametrize("p", [2, 3])
+@pytest.mark.parametrize("shape", [(70_000, 1), (900, 43)])
+@pytest.mark.parametrize("name", ["segment_reduce:lp", "segment_reduce:gem"])
+@pytest.mark.usefixtures("unoptimised")
+def test_powers_of_segments_at_any_scale(name, shape, p):
+    rng, options = generate.generator(name), segments(shape[0], 5) | {"p": p}
+    options |= {"eps": 1e-37} if "gem" in name else {}
+    scales = np.float32([1e-33, 1e33, 1, 0, 1e-3, np.nan, np.nan])[options["segment_ids"], None]
+    x = rng.standard_normal(shape, np.float32) * scales
+    function = functools.partial(catalogue.function(name), **options)
+    assert "powers" in kernels_of(function, x)
+    expected = catalogue.expect(name, x, **options)[0]
+    np.testing.assert_allclose(function(x), expected, rtol=1e-5)
+    check_values_and_gradient(
+        function, x, lambda g: catalogue.expect(name, x, cotangent=g, **options), rng, ["native"]
+    )
+
+
+def test_special_factors_in_different_chunks_of_an_axis():
+    x = np.ones((5, 5000), "float32")
+    x[:, [0, 2500, -1]] = [
+        [0, -3, 5],
+        [0, 0, 5],
+        [np.inf, -2, 3],
+        [2.0**100, 2.0**100, 2.0**-99],
+        [0, 1, np.inf],
+    ]
+    product = functools.partial(jaxops.reduce_prod, axis=1)
+    assert kernels_of(product, x) == ["product"]
+    y, backward = jax.vjp(product, x)
+    np.testing.assert_array_equal(y, [0, 0, -np.inf, 2.0**101, np.nan])
+    assert backward(np.ones(5, "float32"))[0][:4, 0].tolist() == [-15, 0, -6, 2]
 
 
 def test_pure_jax_serves_the_rest():
@@ -174,7 +232,7 @@ def raw(kernel, groups, operands, results, length=8, size=8, stride=1, lo=0):
     """A call that goes round the checks in Python."""
     assert jaxops.has_native_kernels()
     types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
-    numbers = {"length": length, "size": size, "stride": stride, "lo": lo}
+    numbers = {"length": length, "size": size, "stride": stride, "lo": lo, "ddof": 0, "least": 0}
     call = jax.ffi.ffi_call(library.TARGET, types)
     return [np.asarray(y) for y in call(*operands, kernel=kernel, groups=groups, **numbers)]
 
@@ -212,6 +270,7 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
     [
         ("no such kernel", "mode", "axes", [X, ALL], ONE_FLOAT, {}),
         ("no such kernel", "sum", "axes", [X, ALL], ONE_FLOAT, {}),
+        ("no such kernel", "product", "windows", [X, ALL], ONE_FLOAT, {}),
         ("arrays are missing", "moments", "axes", [X], ONE_FLOAT, {}),
         ("ids are missing", "sum", "segments", [X, ALL], ONE_FLOAT, {}),
         ("neither float32", "moments", "axes", [WILD, ALL], ONE_FLOAT, {}),

@@ -20,11 +20,6 @@ Term: TypeAlias = Callable[..., Parts]
 class Monoid:
     """A way to join groups of elements, which gives one result in any order and grouping."""
 
-    @property
-    def is_branchless(self) -> bool:
-        """Whether `merge` is arithmetic alone, so that one loop can take many groups."""
-        return False
-
     def blank(self, parts: Parts) -> tuple[Any, ...]:
         """The parts of a group with no elements, in the dtypes of `parts`."""
         return tuple(np.zeros((), part.dtype) for part in parts)

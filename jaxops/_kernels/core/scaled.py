@@ -64,10 +64,6 @@ def summand(mantissa: Array, exponent: Array) -> Parts:
 class Product(Monoid):
     """(mantissa, exponent) of a product. A mantissa may be of any size until it is merged."""
 
-    @property
-    def is_branchless(self) -> bool:
-        return True
-
     def blank(self, parts: Parts) -> tuple[Any, ...]:
         return np.ones((), parts[0].dtype), *Op.SUM.blank(parts[1:])
 

@@ -15,8 +15,6 @@ MAX_STAGE_TAPS = 9
 VECTOR_WIDTH = 8
 # How many slabs of an axis one pass merges. Fewer leave more to reduce, and more are no faster.
 SLABS = 8
-# On the last axis slabs share cache lines, and a merge that has no select gains by more of them.
-PRODUCT_SLABS = 32
 # Slabs of a last axis are read at half speed unless they span a kilobyte at most, or each has a
 # page to itself. An axis between the two is first cut into rows, of the first length that divides.
 ROWS, MAX_CUT_INTO_ROWS = range(256, 95, -1), 8192
@@ -50,6 +48,8 @@ MAX_NATIVE_TAPS = 2**16
 NATIVE_SELECTION_TAPS = 36
 # XLA scatters a row of this many numbers as a vector, which adds faster than a kernel does.
 SCATTERED_ROW = 4
+# In a longer segment a new extreme is rare, so a scatter that branches on it beats a kernel.
+LONG_SEGMENT = 100
 
 # GPU.
 

@@ -33,7 +33,6 @@ from jaxops._kernels.core.thresholds import (
     LIBRARY_ROWS,
     LIBRARY_RUN,
     MAX_CUT_INTO_ROWS,
-    PRODUCT_SLABS,
     ROWS,
     SLABS,
     VECTOR_WIDTH,
@@ -213,9 +212,7 @@ def _merge_slabs(
     monoid: Monoid, axis: int, axes: Shape, term: Term, arrays: Sequence[Any]
 ) -> Parts:
     length, rank = arrays[0].shape[axis], arrays[0].ndim
-    width, is_last = ceil_div(length, SLABS), known_product(arrays[0].shape[axis + 1 :]) == 1
-    if monoid.is_branchless and is_last and width > VECTOR_WIDTH:
-        width = _narrow_width(length)
+    width = ceil_div(length, SLABS)
 
     def slab(wanted: int) -> Parts:
         start = min(wanted, length - width)  # the last steps back, to end with the axis
@@ -230,10 +227,6 @@ def _merge_slabs(
 
     parts = monoid.merge([slab(start) for start in range(0, length, width)])
     return tuple(full_along(p, resized(arrays[0].shape, {axis: width}), axes) for p in parts)
-
-
-def _narrow_width(length: int) -> int:
-    return VECTOR_WIDTH * ceil_div(length, PRODUCT_SLABS * VECTOR_WIDTH)
 
 
 def _slab_axis(shape: Shape, axes: Sequence[int], least_run: int) -> int | None:

@@ -23,8 +23,11 @@ from jaxops._plan.windows import WindowPlan
 GroupPlan: TypeAlias = WindowPlan | FilterPlan | BinPlan | ReducePlan | SegmentPlan
 Winners: TypeAlias = tuple[Array, ...]
 """What a max or min keeps of which elements won, in a form that suits the kind of plan."""
-Kernel: TypeAlias = Literal["moments", "product"]
-"""They give (variance, anchor, offset) and (mantissa, exponent, flags)."""
+Kernel: TypeAlias = Literal["moments", "product", "powers"]
+"""They give (variance, anchor, offset), (mantissa, exponent, flags) and (scale, squares, cubes).
+
+The first may be given a `ddof`, and a `least` count, below which the variance is -1.
+"""
 P = TypeVar("P", bound=Plan, covariant=True)
 G = TypeVar("G", bound=GroupPlan, covariant=True)
 
@@ -83,7 +86,9 @@ class Reducer(Method[G]):
         """How many elements of each group a mask keeps."""
         return self.sum(jnp.broadcast_to(mask.astype(dtype), self.plan.shape), None, None)
 
-    def compiled(self, kernel: Kernel, dtypes: Any, x: Array, mask: Array | None) -> Parts | None:
+    def compiled(
+        self, kernel: Kernel, dtypes: Any, x: Array, mask: Any, **more: int
+    ) -> Parts | None:
         """A compiled kernel's first results, in these dtypes, if the method has one that suits."""
         return None
 

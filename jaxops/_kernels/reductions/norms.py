@@ -192,6 +192,10 @@ class PartitionNorm(PowerNorm):
             return (powers.power(abs(widened(x)), scale),)
 
         (x, _, p), powers = inputs, self.powers(inputs.parameter)
+        if self.whole in (2, 3):  # the default exponents
+            found = method.compiled("powers", [x.dtype] * self.whole, x, None)
+            if found:
+                return found[0], found[-1]
         scale = powers.scale(method.reduce(Op.MAX, lambda x: abs(widened(x)), x))
         (own,) = method.spread(Op.SUM, (scale,))
         if self.whole:

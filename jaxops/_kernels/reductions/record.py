@@ -90,6 +90,7 @@ class Reduction:
     takes_tap_weights: bool = False
     is_direct: bool = False
     gives_empty: bool = False  # the form itself gives `empty` for a group with no element
+    checks_counts: bool = False  # and also for one with fewer than `min_count`, whatever `empty` is
 
 
 direct = functools.partial(Reduction, is_direct=True)

@@ -88,7 +88,7 @@ def cell(
 
     def finished(y: Array, blank: Array) -> Array:
         y = jnp.broadcast_to(y, plan.pooled_shape).astype(blank.dtype)
-        y = y if live is None else jnp.where(live, y, blank)
+        y = y if live is None or reduction.checks_counts else jnp.where(live, y, blank)
         return surrounded(y, blank, margins) if margins else y
 
     return jax.tree.unflatten(tree, map(finished, results, blanks))

@@ -18,12 +18,13 @@ from jaxops._kernels.core.monoids import Op, Parts, added
 from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.sums import added_in_turn
-from jaxops._kernels.methods.base import Reducer, WindowReducer
+from jaxops._kernels.methods.base import GroupPlan, Reducer, WindowReducer
 from jaxops._kernels.reductions import moments
 from jaxops._kernels.reductions.record import WEIGHTS, Option, arithmetic
 from jaxops._kernels.reductions.sums import shares_of
 from jaxops._kernels.routines.barriers import materialize
 from jaxops._kernels.routines.derivatives import Inputs
+from jaxops._kernels.routines.primitive import Routine, Spec
 from jaxops._plan import arguments
 from jaxops._plan.segments import SegmentPlan
 
@@ -31,6 +32,36 @@ from jaxops._plan.segments import SegmentPlan
 def _variance(groups: Grouping, x: Array, *, ddof: int, root: bool = False) -> Array:
     if groups.tap_weights is not None:
         return groups.as_partition(functools.partial(_variance, ddof=ddof, root=root), x)
+    if groups.weights is None and (groups.has_windows or groups.is_partition):
+        whole = _CountedInKernel(ddof, root, groups.min_count)
+        return whole(groups.plan, x, groups.mask, jnp.asarray(groups.empty))
+    return _counted_apart(groups, x, ddof, root)
+
+
+@dataclasses.dataclass(frozen=True)
+class _CountedInKernel(Routine[GroupPlan, Reducer[Any]]):
+    """A compiled kernel counts as it goes, which saves a pass where no derivative needs one."""
+
+    ddof: int
+    root: bool
+    min_count: int
+
+    def body(self, method: Reducer[Any], x: Array, mask: Any, empty: Array) -> Array:
+        least = max(self.ddof + 1, self.min_count)
+        if found := method.compiled("moments", [x.dtype], x, mask, ddof=self.ddof, least=least):
+            return jnp.where(found[0] < 0, empty, jnp.sqrt(found[0]) if self.root else found[0])
+        return self.inlined(method.plan, x, mask, empty)
+
+    def inlined(self, plan: GroupPlan, *arrays: Any) -> Array:
+        x, mask, empty = arrays
+        groups = Grouping(plan, mask, None, empty, self.min_count)
+        return jnp.broadcast_to(_counted_apart(groups, x, self.ddof, self.root), plan.pooled_shape)
+
+    def results(self, plan: GroupPlan, x: Array, *_: Any) -> Spec:
+        return Spec(plan.pooled_shape, real_dtype(x.dtype))
+
+
+def _counted_apart(groups: Grouping, x: Array, ddof: int, root: bool) -> Array:
     dtype, real = real_dtype(x.dtype), real_dtype(float_dtype(x.dtype))
     if groups.weights is None:
         total = groups.count(real)
@@ -39,6 +70,8 @@ def _variance(groups: Grouping, x: Array, *, ddof: int, root: bool = False) -> A
         groups = dataclasses.replace(groups, weights=weights)
         total = groups.sum(weights)
     enough = ~(total <= ddof)  # which lets a NaN weight through to the result
+    if groups.min_count > 1:
+        enough &= groups.count() >= np.float32(groups.min_count)
     components = (x.real, x.imag) if jnp.iscomplexobj(x) else (x,)
     y = jnp.where(enough, added(_biased(groups, part, enough, ddof) for part in components), 0)
     if ddof:
@@ -123,5 +156,5 @@ def _anchor(groups: Grouping, x: Array, total: Array, shares: Any = 1) -> Array:
 
 
 _OPTIONS = {"weights": WEIGHTS, "ddof": Option(0, functools.partial(arguments.integer, least=0))}
-VARIANCE = arithmetic(_variance, _OPTIONS, real_dtype, takes_tap_weights=True)
+VARIANCE = arithmetic(_variance, _OPTIONS, real_dtype, takes_tap_weights=True, checks_counts=True)
 DEVIATION = dataclasses.replace(VARIANCE, form=functools.partial(_variance, root=True))

@@ -55,10 +55,13 @@ def call(
     axes: range,
     dtypes: Sequence[Any],
     elements: Sequence[Array | None],
-    results: Sequence[Array] = (),
     window: Window | None = None,
+    *,
+    ranks: Sequence[Array] = (),
+    ddof: int = 0,
+    least: int = 0,
 ) -> Parts:
-    """Run a kernel along neighbouring `axes`, on arrays of elements and then of results.
+    """Run a kernel along neighbouring `axes`, on arrays of elements and any ranks for each group.
 
     It sees each as (rows, positions, columns), with length 1 where that broadcasts.
     """
@@ -71,6 +74,7 @@ def call(
         a = jnp.ones((1,) * len(shape), bool) if a is None else a
         full = [axis for span in spans if any(a.shape[axis] > 1 for axis in span) for axis in span]
         a = full_along(a, shape, full)
+        a = a.astype(np.uint8) if a.dtype == bool else a  # XLA writes `x == x` faster as numbers
         return a.reshape(flat(a.shape))
 
     length = flat(plan.shape)[1]
@@ -78,10 +82,17 @@ def call(
     types = [jax.ShapeDtypeStruct(flat(plan.pooled_shape), dtype) for dtype in dtypes]
     found = jax.ffi.ffi_call(TARGET, types, vmap_method="expand_dims")(
         *(operand(a, plan.shape) for a in elements),
-        *(operand(y, plan.pooled_shape) for y in results),
+        *(operand(y, plan.pooled_shape) for y in ranks),
         kernel=kernel,
         groups=groups,
-        **{"length": length, "size": size, "stride": stride, "lo": lo},
+        **{
+            "length": length,
+            "size": size,
+            "stride": stride,
+            "lo": lo,
+            "ddof": ddof,
+            "least": least,
+        },
     )
     found = varying_alike([*found, *jax.tree.leaves(elements)])[: len(found)]
     return tuple(y.reshape(plan.pooled_shape) for y in found)

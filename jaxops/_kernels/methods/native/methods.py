@@ -32,11 +32,13 @@ class Native(Reducer[Any]):
         """Whether there is such a kernel for this plan, and it is the faster way."""
         raise NotImplementedError
 
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, ranks: Parts = ()) -> Parts:
+    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
         raise NotImplementedError
 
-    def compiled(self, kernel: Kernel, dtypes: Any, x: Array, mask: Array | None) -> Parts | None:
-        return self.call(kernel, dtypes, x, mask) if self.suits(kernel, x.dtype) else None
+    def compiled(
+        self, kernel: Kernel, dtypes: Any, x: Array, mask: Any, **more: int
+    ) -> Parts | None:
+        return self.call(kernel, dtypes, x, mask, **more) if self.suits(kernel, x.dtype) else None
 
 
 class NativeAxes(Native, CpuAxes):
@@ -47,14 +49,14 @@ class NativeAxes(Native, CpuAxes):
     def suits(self, kernel: str, dtype: np.dtype) -> bool:
         lengths = [self.plan.shape[axis] for axis in self._span()]
         are_neighbours = all(self.plan.pooled_shape[axis] == 1 for axis in self._span())
-        least = {"select": 2}
+        least = {"select": 2, "product": thresholds.NATIVE_AXIS}
         if math.prod(self.plan.shape[self._span().stop :]) < thresholds.NATIVE_COLUMNS:
             least["moments"] = thresholds.NATIVE_AXIS
         is_long = kernel in least and np.prod(lengths) >= least[kernel]
         return library.takes(self.plan, dtype) and are_neighbours and bool(is_long)
 
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, ranks: Parts = ()) -> Parts:
-        return library.call(kernel, "axes", self.plan, self._span(), dtypes, (x, mask), ranks)
+    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
+        return library.call(kernel, "axes", self.plan, self._span(), dtypes, (x, mask), **more)
 
 
 class NativeSegments(Native, CpuSegments):
@@ -64,12 +66,13 @@ class NativeSegments(Native, CpuSegments):
         return math.prod(self.plan.shape[self.plan.axis + 1 :]) >= thresholds.SCATTERED_ROW
 
     def suits(self, kernel: str, dtype: np.dtype) -> bool:
-        return library.takes(self.plan, dtype)
+        has_room = dtype == np.float32 or kernel != "powers"
+        return has_room and library.takes(self.plan, dtype)
 
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, ranks: Parts = ()) -> Parts:
+    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
         axis, ids = self.plan.axis, with_rank(self.plan.ids, x.ndim)
         span = range(axis, axis + 1)
-        return library.call(kernel, "segments", self.plan, span, dtypes, (x, mask, ids), ranks)
+        return library.call(kernel, "segments", self.plan, span, dtypes, (x, mask, ids), **more)
 
     def sum(self, x: Array, mask: Array | None, divisor: Array | None) -> Array:
         """A scatter of whole rows is faster, but only the kernel adds a long segment accurately."""
@@ -99,8 +102,9 @@ class NativeSegments(Native, CpuSegments):
         return self.call("sum", [np.int32], one, mask)[0].astype(dtype)
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        """For the values alone, a scatter is faster, unless it fails to vectorise its rows."""
-        if HAS_FAST_EXTREMES or not (self.has_rows and self.suits(op.value, x.dtype)):
+        """For the values alone, a scatter is faster, unless it mispredicts its branches."""
+        are_long = self.plan.shape[self.plan.axis] > thresholds.LONG_SEGMENT * self.plan.count
+        if HAS_FAST_EXTREMES or not (self.has_rows and self.suits(op.value, x.dtype)) or are_long:
             return super().extremes(op, x, mask)
         return self.call(op.value, [x.dtype], x, mask)[0]
 
@@ -126,10 +130,10 @@ class NativeWindows(Native, CpuWindows):
         longest = min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
         return kernel == "moments" and thresholds.NATIVE_READS * w.stride <= w.size <= longest
 
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, ranks: Parts = ()) -> Parts:
+    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
         w = cast(Window, self.window)
         span = range(w.axis, w.axis + 1)
-        return library.call(kernel, "windows", self.plan, span, dtypes, (x, mask), ranks, w)
+        return library.call(kernel, "windows", self.plan, span, dtypes, (x, mask), w, **more)
 
 
 class NativeTiles(NativeWindows, CpuTiles):
@@ -151,7 +155,7 @@ class NativeSelection(Sorting):
             ranks += [lower, upper] if self._may_blend(quantile, mask) else [lower]
             numbers += [len(ranks) - 1 - self._may_blend(quantile, mask), len(ranks) - 1]
         dtypes = [x.dtype] * len(ranks) + [np.dtype(np.int32)] * len(ranks) * places
-        found = self.native.call("select", dtypes, x, mask, tuple(ranks))
+        found = self.native.call("select", dtypes, x, mask, ranks=ranks)
         return [tuple(found[at + n] for n in numbers) for at in range(0, len(found), len(ranks))]
 
     def _may_blend(self, quantile: Quantile, mask: Array | None) -> bool:

@@ -37,13 +37,11 @@ class Operand {
       strides_[axis] = own[axis] == 1 ? 0 : stride;
     }
     step = strides_[shape.size() - 2];
-    column_step = strides_.back();
-    is_scalar = stride == 1;
   }
 
   // The element at position 0.
   [[nodiscard]] const T* start(int64_t row, int64_t column) const {
-    int64_t offset = column * column_step;
+    int64_t offset = column * strides_.back();
     for (size_t axis = shape_.size() - 3; axis > 0; row /= shape_[axis--]) {
       offset += row % shape_[axis] * strides_[axis];
     }
@@ -51,8 +49,6 @@ class Operand {
   }
 
   int64_t step;
-  int64_t column_step;
-  bool is_scalar;
 
  private:
   const T* data_;
@@ -67,8 +63,7 @@ struct Input {
   int64_t rows;
   int64_t length;
   int64_t columns;
-
-  [[nodiscard]] bool keeps_all() const { return mask.is_scalar && *mask.start(0, 0) != 0; }
+  bool keeps_all;  // so the mask need not be read
 };
 
 // An array of shape (rows, outputs, columns), which holds either `T` or int32.
@@ -86,11 +81,24 @@ struct Result {
   }
 };
 
+// A variance is over the count less `ddof`, and is -1 for fewer than `least` elements.
+struct Divisor {
+  int64_t ddof;
+  int64_t least;
+
+  template <class V>
+  [[nodiscard]] V applied(V biased, V count) const {
+    const V free = count - static_cast<double>(ddof);
+    return count < static_cast<double>(least) ? V{} - 1 : biased * (count / (free > 0 ? free : 1));
+  }
+};
+
 template <class T>
 struct Output {
   std::vector<Result<T>> results;
   int64_t outputs;
   int64_t columns;
+  Divisor divisor;
 
   [[nodiscard]] int64_t at(int64_t row, int64_t output, int64_t column) const {
     return (row * outputs + output) * columns + column;

@@ -10,14 +10,12 @@ namespace jaxops {
 // so that memory is read in order. Each vector stays in registers for a block of positions.
 constexpr int64_t kStripVectors = 32;
 constexpr int64_t kBlockPositions = 16;
-constexpr int64_t kAhead = kBlockPositions;  // how far on reads are begun early
 
 template <class T, class Monoid>
 class Strip {
  public:
   // Takes the next `count` series.
   void aim(const Input<T>& input, Series series, int64_t count, int64_t spacing) {
-    count_ = count;
     lanes_.clear();
     for (int64_t done = 0; done < count; done += kLanes) {
       lanes_.emplace_back(input, series, count - done, spacing, 0);
@@ -29,15 +27,10 @@ class Strip {
   template <class OffsetOf>
   [[gnu::flatten]] void merge(int64_t length, OffsetOf offset_of) {
     std::fill_n(merged_.begin(), lanes_.size(), Monoid{});
-    const int64_t block = lanes_[0].are_adjacent() ? kBlockPositions : length;
+    const int64_t block = lanes_.size() > 1 ? kBlockPositions : length;
     for (int64_t begin = 0; begin < length; begin += block) {
       const int64_t end = std::min(length, begin + block);
       for (size_t vector = 0; vector < lanes_.size(); ++vector) {
-        const bool starts_line =
-            lanes_[vector].are_adjacent() && vector * sizeof(Vector<T>) % 64 == 0;
-        for (int64_t number = begin; number < end && starts_line; ++number) {
-          lanes_[vector].prefetch(offset_of(number + kAhead));
-        }
         Monoid monoid = merged_[vector];
         lanes_[vector].each(begin, end, offset_of, [&](int64_t offset, const Elements& found) {
           monoid.add(found.values, found.kept, static_cast<double>(offset));
@@ -47,9 +40,9 @@ class Strip {
     }
   }
 
-  void write_to(const Output<T>& output, int64_t at) const {
-    for (int64_t done = 0; done < count_; done += kLanes) {
-      write(output, at + done, count_ - done, merged_[done / kLanes]);
+  void write_to(const Output<T>& output, int64_t at, int64_t count) const {
+    for (int64_t done = 0; done < count; done += kLanes) {
+      write(output, at + done, count - done, merged_[done / kLanes]);
     }
   }
 
@@ -66,7 +59,6 @@ class Strip {
  private:
   std::array<Monoid, kStripVectors> merged_;
   std::vector<Lanes<T>> lanes_;
-  int64_t count_ = 0;
 };
 
 // How many series make a strip.
@@ -99,7 +91,7 @@ void merge_axes(Pool& pool, const Input<T>& input, const Output<T>& output) {
       const int64_t some = std::min(width, count - first);
       strip.aim(input, Series(first, chunks, columns), some, length);
       strip.merge(length, [](int64_t number) { return number; });
-      if (chunks == 1) strip.write_to(output, first);
+      if (chunks == 1) strip.write_to(output, first, some);
       for (int64_t number = 0; number < some && chunks > 1; ++number) {
         parts[first + number] = strip.template of_series<Monoid<T, double>>(number);
       }

@@ -22,10 +22,13 @@ struct Call {
   Pool& pool;
   std::vector<ffi::AnyBuffer> operands;
   std::vector<ffi::AnyBuffer> results;
-  std::string_view kernel;
-  std::string_view groups;
-  int64_t length;
-  Windows windows;
+  ffi::Dictionary attributes;
+  std::string_view kernel = attributes.get<std::string_view>("kernel").value();
+  std::string_view groups = attributes.get<std::string_view>("groups").value();
+  int64_t length = number("length");
+  Divisor divisor{number("ddof"), number("least")};
+
+  [[nodiscard]] int64_t number(const char* name) const { return *attributes.get<int64_t>(name); }
 
   // The shape that an operand broadcasts to, if it has an entry for each position.
   [[nodiscard]] Shape elements(int64_t columns) const {
@@ -42,6 +45,7 @@ struct Call {
   }
 
   [[nodiscard]] Windows checked_windows(int64_t outputs) const {
+    const Windows windows{number("size"), number("stride"), number("lo")};
     require(windows.size > 0 && windows.stride > 0, "a window has no size or no stride");
     const int64_t most = std::max({windows.size, windows.stride, windows.lo, length, outputs});
     require(most <= kMostPositions && windows.lo >= -kMostPositions, "too many to number");
@@ -69,15 +73,17 @@ void run_selection(const Call& call, const Input<T>& input, const Output<T>& out
   select_in_groups(call.pool, input, output, ranks, 0, input.rows, under);  // an axis is one window
 }
 
-template <template <class, class> class Monoid, class T>
+template <template <class, class> class Monoid, bool kHasAxes = false, class T>
 void run_merge(const Call& call, const Input<T>& input, const Output<T>& output) {
-  require(output.results.size() <= Monoid<T, double>{}.results().size(), "too many results");
+  require(output.results.size() <= Monoid<T, double>{}.results({}).size(), "too many results");
   if (call.groups == "segments") {
     return merge_segments<Monoid>(call.pool, input, output, call.ids(output.outputs));
   }
   // Over axes and windows, XLA's own loops are as fast for the other monoids.
-  if constexpr (std::is_same_v<Monoid<T, double>, Moments<T, double>>) {
+  if constexpr (kHasAxes) {
     if (call.groups == "axes") return merge_axes<Monoid>(call.pool, input, output);
+  }
+  if constexpr (std::is_same_v<Monoid<T, double>, Moments<T, double>>) {
     return merge_windows<Monoid>(call.pool, input, output, call.checked_windows(output.outputs));
   }
   require(false, "there is no such kernel");
@@ -91,7 +97,7 @@ void run(const Call& call) {
   if (size == 0) return;
   require(call.length > 0, "there are no positions");
 
-  Output<T> output{{}, shape[shape.size() - 2], shape.back()};
+  Output<T> output{{}, shape[shape.size() - 2], shape.back(), call.divisor};
   for (const ffi::AnyBuffer& result : call.results) {
     require(shape_of(result) == shape, "the results differ in shape");
     if (result.element_type() == ffi::S32) {
@@ -104,22 +110,25 @@ void run(const Call& call) {
   const Operand<T> x(call.operands[0], call.elements(output.columns));
   const Operand<uint8_t> mask(call.operands[1], call.elements(output.columns));
   const int64_t rows = size / output.outputs / output.columns;
-  const Input<T> input{x, mask, rows, call.length, output.columns};
+  const bool keeps_all = call.operands[1].element_count() == 1 && *mask.start(0, 0) != 0;
+  const Input<T> input{x, mask, rows, call.length, output.columns, keeps_all};
 
   if (call.kernel == "max") return run_merge<Max>(call, input, output);
   if (call.kernel == "min") return run_merge<Min>(call, input, output);
-  if (call.kernel == "moments") return run_merge<Moments>(call, input, output);
-  if (call.kernel == "product") return run_merge<Product>(call, input, output);
+  if (call.kernel == "moments") return run_merge<Moments, true>(call, input, output);
+  if (call.kernel == "product") return run_merge<Product, true>(call, input, output);
   if (call.kernel == "sum") return run_merge<Sum>(call, input, output);
+  if constexpr (std::is_same_v<T, float>) {
+    if (call.kernel == "powers") return run_merge<Powers>(call, input, output);
+  }
   require(call.kernel == "select", "there is no such kernel");
   run_selection(call, input, output);
 }
 
 ffi::Error handle(Pool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                  std::string_view kernel, std::string_view groups, int64_t length, int64_t size,
-                  int64_t stride, int64_t lo) try {
+                  ffi::Dictionary attributes) try {
   require(operands.size() >= 2 && !results.empty(), "arrays are missing");
-  Call call{pool, {}, {}, kernel, groups, length, {size, stride, lo}};
+  Call call{pool, {}, {}, attributes};
   for (size_t number = 0; number < operands.size(); ++number) {
     call.operands.push_back(operands.get<ffi::AnyBuffer>(number).value());
   }
@@ -140,17 +149,9 @@ ffi::Error handle(Pool pool, ffi::RemainingArgs operands, ffi::RemainingRets res
 }  // namespace jaxops
 
 #pragma GCC visibility push(default)
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_kernel, jaxops::handle,
-                              xla::ffi::Ffi::Bind()
-                                  .Ctx<xla::ffi::ThreadPool>()
-                                  .RemainingArgs()
-                                  .RemainingRets()
-                                  .Attr<std::string_view>("kernel")
-                                  .Attr<std::string_view>("groups")
-                                  .Attr<int64_t>("length")
-                                  .Attr<int64_t>("size")
-                                  .Attr<int64_t>("stride")
-                                  .Attr<int64_t>("lo"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jaxops_kernel, jaxops::handle,
+    xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
 
 // How many of the wider builds this processor can run. Only the baseline build is asked.
 extern "C" int jaxops_wider_builds() {

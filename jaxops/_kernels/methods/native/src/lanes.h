@@ -1,6 +1,7 @@
 // Vectors of doubles, each lane of which follows its own series of elements.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -41,6 +42,12 @@ To bit_cast(const From& from) {
   return to;
 }
 
+template <class V>
+V magnitude(V x) {
+  if constexpr (kIsScalar<V>) return std::abs(x);
+  return bit_cast<V>(bit_cast<Bits<V>>(x) << 1 >> 1);
+}
+
 inline bool everywhere(int flag) { return flag != 0; }
 inline bool everywhere(Flags<Reals> flags) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -64,6 +71,8 @@ struct Elements {
   Reals values;
   Flags<Reals> kept;
 };
+
+constexpr int64_t kAhead = 16;  // how many positions on reads are begun early
 
 // Where each lane is in an array.
 template <class T>
@@ -89,6 +98,12 @@ struct Cursor {
     for (int lane = 0; lane < kLanes && !kAdjacent; ++lane) found[lane] = read(lane, offset);
     return found;
   }
+
+  // Series that lie apart may be too short for the processor to follow, so this fetches the next.
+  void prefetch(int64_t offset, int64_t later) const {
+    const int64_t next = 2 * starts.back() - starts[kLanes - 2] + offset * kLanes;
+    __builtin_prefetch(data + (are_adjacent ? starts[0] + later * step : next));
+  }
 };
 
 // Reads `kLanes` series at once. Each starts at a position of its own, which may be padding.
@@ -101,7 +116,7 @@ class Lanes {
         mask_{input.mask.start(0, 0), input.mask.step},
         length_(input.length),
         inside_end_(input.length),
-        keeps_all_(input.keeps_all()) {
+        keeps_all_(input.keeps_all) {
     for (int lane = 0; lane < kLanes; ++lane) {
       first_[lane] = series.chunk * spacing - lo;
       x_.aim(lane, input.x.start(series.row, series.column), first_[lane]);
@@ -121,6 +136,7 @@ class Lanes {
       for (int64_t number = begin; number < end; ++number) {
         const int64_t offset = offset_of(number);
         visit(offset, read(offset));
+        x_.prefetch(offset, offset_of(number + kAhead));
       }
     };
     const auto whole = [](Vector<T> x) { return Elements{widened(x, kEachLane), Reals{} == 0}; };
@@ -130,12 +146,6 @@ class Lanes {
     }
     x_.are_adjacent ? loop([&](int64_t offset) { return whole(x_.template read<true>(offset)); })
                     : loop([&](int64_t offset) { return whole(x_.template read<false>(offset)); });
-  }
-
-  [[nodiscard]] bool are_adjacent() const { return x_.are_adjacent; }
-
-  void prefetch(int64_t offset) const {
-    __builtin_prefetch(x_.data + (x_.starts[0] + std::min(offset, inside_end_ - 1) * x_.step));
   }
 
  private:
@@ -176,7 +186,7 @@ class Lanes {
 template <class T, class Monoid>
 [[gnu::always_inline]] inline void write(const Output<T>& output, int64_t at, int64_t count,
                                          const Monoid& monoid) {
-  const auto found = monoid.results();
+  const auto found = monoid.results(output.divisor);
   for (size_t number = 0; number < output.results.size(); ++number) {
     const Result<T>& result = output.results[number];
     if constexpr (std::is_same_v<decltype(found[0]), const double&>) {

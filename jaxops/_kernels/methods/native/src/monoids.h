@@ -4,7 +4,6 @@
 // `merge` a group that comes later. It works in doubles, and each field has the size of `V`.
 #pragma once
 
-#include <cmath>
 #include <limits>
 
 #include "lanes.h"
@@ -19,7 +18,7 @@ struct Sum {
 
   void add(V x, Flags<V> kept, double /*position*/) { total += kept ? x : V{}; }
   void merge(const Sum& later) { total += later.total; }
-  [[nodiscard]] std::array<V, 1> results() const { return {total}; }
+  [[nodiscard]] std::array<V, 1> results(Divisor /*unused*/) const { return {total}; }
 };
 
 // The first extreme or the first NaN, and its position or -1.
@@ -30,15 +29,11 @@ struct Extreme {
 
   void add(V x, Flags<V> kept, double position) { offer(x * kSign, kept, all<V>(position)); }
   void merge(const Extreme& later) { offer(later.best, later.winner >= 0, later.winner); }
-  [[nodiscard]] std::array<V, 2> results() const { return {best * kSign, winner}; }
+  [[nodiscard]] std::array<V, 2> results(Divisor /*unused*/) const {
+    return {best * kSign, winner};
+  }
 
   void offer(V x, Flags<V> kept, V position) {
-    if constexpr (kIsScalar<V>) {
-      if (kept && x > -kInfinity && best == best) {  // as nearly all are, which takes fewer steps
-        winner = std::array{winner, position}[x > best];  // a branch would be mispredicted
-        return void(best = std::max(best, x));
-      }
-    }
     const auto is_better = ((x <= best) == 0) & (best == best);
     const auto wins = kept & ((winner < 0) | is_better);
     best = wins ? x : best;
@@ -51,10 +46,35 @@ using Max = Extreme<V, 1>;
 template <class T, class V>
 using Min = Extreme<V, -1>;
 
-// The biased variance, an anchor, and the offset of the mean from that. The anchor is an element of
+// The variance, an anchor, and the offset of the mean from that. The anchor is an element of
 // the group, so a large mean costs nothing, and a constant group gives exactly 0.
 template <class T, class V>
-struct Moments;
+struct Moments {
+  V count{};
+  V anchor{};
+  V offset{};
+  V variance{};
+
+  void add(V x, Flags<V> kept, double /*position*/) {
+    merge({kept ? all<V>(1) : V{}, kept ? x : V{}, V{}, V{}});
+  }
+
+  void merge(const Moments& later) {
+    anchor = count == 0 ? later.anchor : anchor;
+    const V total = count + later.count;
+    const V unit = 1 / (total > 0 ? total : all<V>(1));
+    const V own = count * unit;
+    const V other = later.count * unit;
+    const V gap = later.count > 0 ? (later.anchor - anchor) + (later.offset - offset) : V{};
+    offset += other * gap;
+    variance = own * variance + other * later.variance + (own * gap) * (other * gap);
+    count = total;
+  }
+
+  [[nodiscard]] std::array<V, 3> results(Divisor divisor) const {
+    return {divisor.applied(variance, count), anchor, offset};
+  }
+};
 
 // Doubles have the room and the digits to sum the squares of floats, which needs no division.
 template <class V>
@@ -86,38 +106,39 @@ struct Moments<float, V> {
     count += later.count;
   }
 
-  [[nodiscard]] std::array<V, 3> results() const {
+  [[nodiscard]] std::array<V, 3> results(Divisor divisor) const {
     const V unit = 1 / (count > 0 ? count : all<V>(1));
     const V offset = sum * unit;
     const V variance = squares * unit - offset * offset;
-    return {variance < 0 ? V{} : variance, anchor, offset};
+    return {divisor.applied(variance < 0 ? V{} : variance, count), anchor, offset};
   }
 };
 
-template <class V>
-struct Moments<double, V> {
-  V count{};
-  V anchor{};
-  V offset{};
-  V variance{};
+// The largest magnitude, held to what has a reciprocal, and the sums of the squares and the cubes
+// of the ratios to it. A double has room for a float's powers, so the scale is needed only at the
+// end.
+template <class T, class V>
+struct Powers {
+  static constexpr double kLeast = std::numeric_limits<T>::min();
+  V largest = all<V>(kLeast);
+  V squares{};
+  V cubes{};
 
   void add(V x, Flags<V> kept, double /*position*/) {
-    merge({kept ? all<V>(1) : V{}, kept ? x : V{}, V{}, V{}});
+    x = kept ? magnitude(x) : V{};
+    merge({x, x * x, x * x * x});
   }
 
-  void merge(const Moments& later) {
-    anchor = count == 0 ? later.anchor : anchor;
-    const V total = count + later.count;
-    const V unit = 1 / (total > 0 ? total : all<V>(1));
-    const V own = count * unit;
-    const V other = later.count * unit;
-    const V gap = later.count > 0 ? (later.anchor - anchor) + (later.offset - offset) : V{};
-    offset += other * gap;
-    variance = own * variance + other * later.variance + (own * gap) * (other * gap);
-    count = total;
+  void merge(const Powers& later) {
+    largest = later.largest > largest ? later.largest : largest;
+    squares += later.squares;
+    cubes += later.cubes;
   }
 
-  [[nodiscard]] std::array<V, 3> results() const { return {variance, anchor, offset}; }
+  [[nodiscard]] std::array<V, 3> results(Divisor /*unused*/) const {
+    const V scale = largest < 1 / kLeast ? largest : all<V>(1 / kLeast);
+    return {scale, squares / (scale * scale), cubes / (scale * scale * scale)};
+  }
 };
 
 // The mantissa and the exponent of the factors that are not *special*: zero, infinite or NaN. Of
@@ -145,7 +166,7 @@ struct Product {
     multiply(later.mantissa, later.flags);
   }
 
-  [[nodiscard]] std::array<V, 3> results() const {
+  [[nodiscard]] std::array<V, 3> results(Divisor /*unused*/) const {
     Product own = *this;
     own.mantissa = own.split(mantissa);
     const V far = all<V>(1 << 28);  // beyond any float, and within int32
@@ -163,11 +184,6 @@ struct Product {
     const auto bits = bit_cast<Bits<V>>(x);
     exponent += whole((bits & kExponent) >> 52) - 1023;
     return bit_cast<V>((bits & ~kExponent) | kOne);
-  }
-
-  static V magnitude(V x) {
-    if constexpr (kIsScalar<V>) return std::abs(x);
-    return bit_cast<V>(bit_cast<Bits<V>>(x) & ~kSign);
   }
 
   // A small integer as a double, by way of 2^52, whose low bits count in ones.

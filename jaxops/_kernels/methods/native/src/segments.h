@@ -71,7 +71,7 @@ void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& outpu
           monoid.add(x[position * step], true, static_cast<double>(position));
         }
       };
-      input.keeps_all()
+      input.keeps_all
           ? add_each([](int64_t /*position*/) { return true; })
           : add_each([&](int64_t position) { return mask[position * input.mask.step] != 0; });
     }
@@ -99,13 +99,13 @@ void merge_members(Pool& pool, const Input<T>& input, const Output<T>& output, c
     for (int64_t item = begin; item < end; ++item) {
       const int64_t segment = item % ids.count;
       const int64_t column = item / ids.count * width;
+      const int64_t some = std::min(width, input.columns - column);
       if (item == begin || segment == 0) {
-        const Series series(row * input.columns + column, 1, input.columns);
-        strip.aim(input, series, std::min(width, input.columns - column), 0);
+        strip.aim(input, Series(row * input.columns + column, 1, input.columns), some, 0);
       }
       const Group group = members(segment);
       strip.merge(group.size, [listed = group.listed](int64_t number) { return listed[number]; });
-      strip.write_to(output, output.at(row, segment, column));
+      strip.write_to(output, output.at(row, segment, column), some);
     }
   });
 }

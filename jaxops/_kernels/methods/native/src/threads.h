@@ -3,11 +3,9 @@
 
 #include <atomic>
 #include <cfenv>
-#include <condition_variable>
-#include <exception>
 #include <functional>
+#include <future>
 #include <memory>
-#include <mutex>
 
 #include "arrays.h"
 
@@ -21,63 +19,40 @@ constexpr int64_t kElementsPerTask = 1 << 15;
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Tasks that any thread may take. It outlives the call, for helpers that start late.
-class TaskQueue {
- public:
-  TaskQueue(int64_t count, std::function<void(int64_t)> run) : count_(count), run_(std::move(run)) {
-    std::fegetenv(&floats_);
-  }
+struct TaskQueue {
+  std::vector<std::packaged_task<void()>> tasks;
+  std::atomic<size_t> next = 0;
+  std::fenv_t floats{};  // the caller's, so that every thread treats subnormal numbers alike
 
   void work() {
     std::fenv_t own;
     std::fegetenv(&own);
-    std::fesetenv(&floats_);  // so that every thread treats subnormal numbers alike
-    for (int64_t task = next_++; task < count_; task = next_++) {
-      std::exception_ptr error;
-      try {
-        run_(task);
-      } catch (...) {
-        error = std::current_exception();
-      }
-      const std::lock_guard lock(mutex_);
-      if (error) error_ = error;
-      if (++finished_ == count_) done_.notify_all();
-    }
+    std::fesetenv(&floats);
+    for (size_t task = next++; task < tasks.size(); task = next++) tasks[task]();
     std::fesetenv(&own);
   }
-
-  // The caller works too, so it waits only for tasks that are running, and a full pool cannot hang.
-  void finish() {
-    work();
-    std::unique_lock lock(mutex_);
-    done_.wait(lock, [this] { return finished_ == count_; });
-    if (error_) std::rethrow_exception(error_);
-  }
-
- private:
-  int64_t count_;
-  std::function<void(int64_t)> run_;
-  std::fenv_t floats_{};
-  std::atomic<int64_t> next_ = 0;
-  int64_t finished_ = 0;
-  std::exception_ptr error_;
-  std::mutex mutex_;
-  std::condition_variable done_;
 };
 
 // Calls `body(begin, end)` on ranges that cover `count` items of about `elements` each.
 inline void in_parallel(Pool& pool, int64_t count, int64_t elements,
                         const std::function<void(int64_t, int64_t)>& body) {
   const int64_t per_task = ceil_div(kElementsPerTask, std::max<int64_t>(elements, 1));
-  const int64_t tasks = ceil_div(count, per_task);
-  const int64_t threads = std::min(tasks, pool.num_threads());
+  const int64_t threads = std::min(ceil_div(count, per_task), pool.num_threads());
   if (threads <= 1) return body(0, count);
-  const auto queue = std::make_shared<TaskQueue>(
-      tasks, [&](int64_t task) { body(task * per_task, std::min(count, (task + 1) * per_task)); });
+  const auto queue = std::make_shared<TaskQueue>();
+  std::fegetenv(&queue->floats);
+  std::vector<std::future<void>> outcomes;
+  for (int64_t begin = 0; begin < count; begin += per_task) {
+    queue->tasks.emplace_back([&, begin] { body(begin, std::min(count, begin + per_task)); });
+    outcomes.push_back(queue->tasks.back().get_future());
+  }
   try {
     for (int64_t helper = 1; helper < threads; ++helper) pool.Schedule([queue] { queue->work(); });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): fewer helpers will do
   }
-  queue->finish();
+  queue->work();  // so it waits only for tasks that are running, and a full pool cannot hang
+  for (const auto& outcome : outcomes) outcome.wait();  // before an error frees what they use
+  for (auto& outcome : outcomes) outcome.get();
 }
 
 }  // namespace jaxops

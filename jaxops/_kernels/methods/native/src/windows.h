@@ -71,7 +71,7 @@ void merge_windows(Pool& pool, const Input<T>& input, const Output<T>& output,
       slide(lanes, windows, per_chunk, block, ends, [&](int64_t number, const auto& window) {
         const int64_t offset = number * input.columns;
         if (are_adjacent && number < by_all) return write(output, at[0] + offset, kLanes, window);
-        const auto found = window.results();
+        const auto found = window.results(output.divisor);
         for (size_t result = 0; result < output.results.size(); ++result) {
           const auto narrow = __builtin_convertvector(found[result], Vector<T>);
           T* const data = output.results[result].reals + offset;
