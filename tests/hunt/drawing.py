@@ -40,7 +40,6 @@ THRESHOLDS = {
     "NATIVE_AXIS": [2],
     "NATIVE_READS": [0],
     "NATIVE_SELECTION_TAPS": [1],
-    "LONG_SEGMENT": [1],
     "MAX_FUSED_RESIZE_READS": [0, 64],
     "MAX_UNROLLED_TAPS": [1, 4],
     "MAX_FUSED_TAPS": [1, 4],

@@ -48,8 +48,6 @@ MAX_NATIVE_TAPS = 2**16
 NATIVE_SELECTION_TAPS = 36
 # XLA scatters a row of this many numbers as a vector, which adds faster than a kernel does.
 SCATTERED_ROW = 4
-# In a longer segment a new extreme is rare, so a scatter that branches on it beats a kernel.
-LONG_SEGMENT = 100
 
 # GPU.
 

@@ -13,7 +13,6 @@ from jax import Array
 
 from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.indexing import along, positions, take_along, with_rank
-from jaxops._kernels.core.library import HAS_FAST_EXTREMES
 from jaxops._kernels.core.monoids import Op, Parts, Term
 from jaxops._kernels.core.ranks import Quantile
 from jaxops._kernels.methods.axes import CpuAxes
@@ -101,14 +100,8 @@ class NativeSegments(Native, CpuSegments):
             return super().count(mask, dtype)
         return self.call("sum", [np.int32], one, mask)[0].astype(dtype)
 
-    def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        """For the values alone, a scatter is faster, unless it mispredicts its branches."""
-        are_long = self.plan.shape[self.plan.axis] > thresholds.LONG_SEGMENT * self.plan.count
-        if HAS_FAST_EXTREMES or not (self.has_rows and self.suits(op.value, x.dtype)) or are_long:
-            return super().extremes(op, x, mask)
-        return self.call(op.value, [x.dtype], x, mask)[0]
-
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        """For the values alone, a scatter is faster."""
         if not self.suits(op.value, x.dtype):
             return super().arg_extremes(op, x, mask)
         y, winners = self.call(op.value, [x.dtype, np.int32], x, mask)
