@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compare import assert_close
+from compare import assert_close, under_each_method
 
 import jaxops
 
@@ -127,3 +127,21 @@ def test_the_curvature_of_overlapping_windows_at_any_scale(p):
         compiled = jax.jit(hessian)
         for scale in (1e-15, 1e-3, 0.5, 1, 30, 1e15):
             assert_close(compiled(np.float32(scale * x)), expected / scale, terms=1 / scale)
+
+
+@pytest.mark.parametrize("value", [0.0, 1e-30, 1e30])
+@pytest.mark.parametrize("p", [2, 3, 4])
+@pytest.mark.parametrize("window", [None, 27])
+def test_an_input_that_is_a_constant_to_the_compiler(window, p, value):
+    def norms(x):
+        if window is None:
+            return jaxops.reduce(x, "lp", axis=1, p=p)
+        return jaxops.lp_pool(x, window, strides=3, padding="same", p=p)
+
+    def of_a_constant():
+        y, backward = jax.vjp(norms, jnp.full((1, 12, 2), value, "float32"))
+        return y, backward(jnp.ones_like(y) / (y.size // 2))[0]
+
+    for y, gradient in under_each_method(of_a_constant):
+        np.testing.assert_allclose(y, value * 12 ** (1 / p), rtol=1e-5)
+        np.testing.assert_allclose(gradient, (value > 0) * 12 ** (1 / p - 1), rtol=1e-5)

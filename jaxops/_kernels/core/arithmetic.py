@@ -36,6 +36,16 @@ def times_exp(scale: Array, logarithm: Array) -> Array:
     return scale * half * half
 
 
+def signed_power(x: Array, p: int) -> Array:
+    """`abs(x) ** p` with the sign of `x`, and 1 for a `p` of 0.
+
+    Where a scale c is a constant, older compilers turn (x c)(x c) into (x x)(c c), which overflows.
+    They do not see that pattern in a product with a magnitude.
+    """
+    square = x * abs(x)
+    return (x if p % 2 else square) * abs(square) ** ((p - 1) // 2) if p else jnp.ones_like(x)
+
+
 def off_zero(function: Callable[[Array], Array], x: Array) -> Array:
     """`function(x)`, taken to be 0, and flat, at 0."""
     return jnp.where(x == 0, 0.0, function(jnp.where(x == 0, 1.0, x)))

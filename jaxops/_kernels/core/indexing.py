@@ -40,6 +40,12 @@ def flat_positions(shape: Shape, axes: Sequence[int]) -> Array:
     return flat
 
 
+def starts_of(sizes: Array, axis: int = 0) -> Array:
+    """Where each run begins, if runs of these sizes lie end to end."""
+    # For a GPU a forward sum is a scan, on which a CPU can abort in a program exported for both.
+    return sizes.sum(axis, sizes.dtype, keepdims=True) - lax.cumsum(sizes, axis, reverse=True)
+
+
 def unravelled(number: Array, sizes: Sequence[int]) -> list[Array]:
     """`jnp.unravel_index`, which would widen its results under `jax_enable_x64`."""
     return [number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]

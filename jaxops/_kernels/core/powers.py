@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.arithmetic import log_ratio, off_zero, ratio, times_exp
+from jaxops._kernels.core.arithmetic import log_ratio, off_zero, ratio, signed_power, times_exp
 from jaxops._kernels.core.monoids import Term
 from jaxops._kernels.core.thresholds import MAX_WHOLE_EXPONENT, SMALL_EXPONENT
 
@@ -50,12 +50,11 @@ class WholePowers(NamedTuple):
         return 1 / jnp.finfo(dtype).tiny
 
     def power(self, x: Array, scale: Array) -> Array:
-        return (x / jnp.where(scale == 0, 1, scale)) ** self.p
+        return signed_power(x / jnp.where(scale == 0, 1, scale), self.p)
 
     def slope(self, x: Array, scale: Array) -> Array:
         """That of `power`, over p."""
-        power = WholePowers(self.p - 1).power(x, scale)
-        return power if self.p % 2 == 0 or self.p == 1 else jnp.where(x < 0, -power, power)
+        return WholePowers(self.p - 1).power(x, scale)
 
     def level(self, total: Array) -> Array:
         return total

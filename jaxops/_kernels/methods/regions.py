@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import wide_dtype, widened
-from jaxops._kernels.core.indexing import along, positions, take, with_rank
+from jaxops._kernels.core.indexing import along, positions, starts_of, take, with_rank
 from jaxops._kernels.core.monoids import Op, Parts, added
 from jaxops._kernels.core.thresholds import BOX_TILE, MAX_SAMPLES
 from jaxops._kernels.methods.base import GpuMethod, Method
@@ -195,7 +195,7 @@ class GpuRegions(GpuMethod[RegionPlan], TiledRegions):
         shared = _most(falling[jnp.argmin(falling + slots)])
         total = self.in_step(visit, total, tiling, slopes, shared)
         turns = ceil_div(jnp.maximum(tiling.tiles - shared, 0), width)
-        ends = lax.cumsum(turns)
+        ends = starts_of(turns) + turns
 
         def own_turn(turn: Array, total: Array) -> Array:
             box = jnp.minimum((ends <= turn).sum(dtype=np.int32), width - 1)

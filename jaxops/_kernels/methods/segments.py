@@ -15,6 +15,7 @@ from jaxops._kernels.core.indexing import (
     full_along,
     positions,
     split_axis,
+    starts_of,
     take,
     take_along,
     with_rank,
@@ -109,8 +110,7 @@ class Segments(Partition[SegmentPlan]):
         axis, keep = self.plan.axis, Op.SUM.masked(members(self.plan), mask)
         ids = jnp.where(keep, with_rank(self.plan.ids, x.ndim), NOWHERE)
         _, *ordered = lax.sort(jnp.broadcast_arrays(ids, x, *carried), axis, bool(carried), 2)
-        sizes = self.scatter(Op.SUM, keep.astype(np.int32))
-        starts = lax.cumsum(sizes, axis) - sizes
+        starts = starts_of(self.scatter(Op.SUM, keep.astype(np.int32)), axis)
         return lambda rank: tuple(take_along(a, starts + rank, axis) for a in ordered)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.arithmetic import off_zero, ratio
+from jaxops._kernels.core.arithmetic import off_zero, ratio, signed_power
 from jaxops._kernels.core.dtypes import wide_dtype, widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
 from jaxops._kernels.groups.grouping import Grouping
@@ -26,7 +26,7 @@ class TwoNorm(Monoid):
         safe, step = 2.0 ** (3 * eighth), 2.0 ** (5 * eighth)
         up, down, one = (np.array(factor, largest.dtype) for factor in (step, 1 / step, 1))
         factor = jnp.where(largest > safe, down, jnp.where(largest < 1 / safe, up, one))
-        squares = functools.reduce(lax.add, [jnp.square(norm * factor) for (norm,) in groups])
+        squares = functools.reduce(lax.add, [signed_power(n * factor, 2) for (n,) in groups])
         return (off_zero(jnp.sqrt, squares) / factor,)
 
 
