@@ -15,6 +15,7 @@ from jaxops._kernels.core.settings import is_portable, shards
 from jaxops._plan.sizes import MAX_SIZE, Shape, Size, known, resized
 
 CPU_COPIES_GATHERS = jax.__version_info__ >= (0, 12, 1)
+SCATTERS_ITS_PADDING = jax.__version_info__ < (0, 12, 1)
 
 
 def positions(count: Size) -> Array:
@@ -129,6 +130,15 @@ def strided(x: Array, start: Size, count: Size, stride: int, axis: int) -> Array
 
 def pad_axis(x: Array, fill: Any, lo: Size, hi: Size, axis: int) -> Array:
     return padded(x, fill, {axis: (lo, hi)})
+
+
+def for_scatter(x: Array, fill: Any, axis: int = 0) -> Array:
+    """Indices or updates, padded so that any shards of `axis` are equally long.
+
+    Older partitioners pad them by themselves, and may then scatter that padding to index 0.
+    """
+    spare = -x.shape[axis] % shards.value if SCATTERS_ITS_PADDING and known(x.shape[axis]) else 0
+    return pad_axis(x, fill, 0, spare, axis) if spare else x
 
 
 def split_axis(x: Array, axis: int, *lengths: Size) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import wide_dtype, widened
-from jaxops._kernels.core.indexing import along, positions, starts_of, take, with_rank
+from jaxops._kernels.core.indexing import along, for_scatter, positions, starts_of, take, with_rank
 from jaxops._kernels.core.monoids import Op, Parts, added
 from jaxops._kernels.core.thresholds import BOX_TILE, MAX_SAMPLES
 from jaxops._kernels.methods.base import GpuMethod, Method
@@ -69,7 +69,8 @@ class Regions(Method[RegionPlan]):
         g = widened(g)
         weights = (w.astype(g.dtype) for w in self._dense(boxes, slopes))
         images = jnp.einsum("nih,njw,nijc->nhwc", *weights, g, precision="highest")
-        return jnp.zeros_like(g, shape=self.plan.shape).at[boxes.image].add(images)
+        total = jnp.zeros_like(g, shape=self.plan.shape)
+        return total.at[for_scatter(boxes.image, 0)].add(for_scatter(images, 0))
 
 
 class Tiling(NamedTuple):
@@ -166,6 +167,7 @@ class TiledRegions(Regions):
             weights = weights.astype(total.dtype)[..., None]
             own = g if box is None else lax.dynamic_index_in_dim(g, box)
             sent = Op.SUM.masked(weights * widened(own)[None], weights != 0)
+            pixels, sent = for_scatter(pixels, 0, 1), for_scatter(sent, 0, 1)
             return total.at[pixels].add(sent, mode="promise_in_bounds", wrap_negative_indices=False)
 
         return self.walk(add, flat, tiling, slopes)

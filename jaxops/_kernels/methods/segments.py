@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import (
     as_index,
+    for_scatter,
     full_along,
     positions,
     split_axis,
@@ -141,4 +142,4 @@ def _scatter(op: Op, x: Array, ids: Array, count: Size) -> Array:
     blank = lax.full_like(x, op.identity(x.dtype), shape=(count, *x.shape[1:]))
     numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim)), (0,), (0,))
     into = {Op.SUM: lax.scatter_add, Op.MAX: lax.scatter_max, Op.MIN: lax.scatter_min}[op]
-    return into(blank, ids[:, None], x, numbers, mode="drop")
+    return into(blank, for_scatter(ids, -1)[:, None], for_scatter(x, 0), numbers, mode="drop")
