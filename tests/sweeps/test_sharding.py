@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from catalogue import COVER, Case, sample
-from compare import assert_close, assert_values, training_step
+from compare import assert_close, assert_values, training_step, under_each_method
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxops
@@ -138,3 +138,27 @@ def test_an_output_that_does_not_divide_is_refused():
     x = jax.device_put(sample(), NamedSharding(mesh, PartitionSpec(None, "a")))
     with jax.set_mesh(mesh), pytest.raises(Exception, match="divi"):
         jaxops.max_pool(x, (4, 1))
+
+
+def constrained(x, *spec):
+    sharding = NamedSharding(mesh_of(AxisType.Auto), PartitionSpec(*spec))
+    return jax.lax.with_sharding_constraint(x, sharding)
+
+
+def test_uneven_shards_add_nothing_to_the_first_segment():
+    def sums(x, ids):
+        return jaxops.segment_sum(constrained(x, "a", "b") + 1, ids, 3)
+
+    for y in under_each_method(sums, np.ones((5, 4), "float32"), np.array([1, 1, 2, 2, 2])):
+        assert y.tolist() == [[0] * 4, [4] * 4, [6] * 4]
+
+
+def test_uneven_shards_of_boxes_send_nothing_to_the_first_pixel():
+    def gradient(x, boxes):
+        x, boxes = constrained(x, None, None, None, "b"), constrained(boxes, "a")
+        y, backward = jax.vjp(lambda x: jaxops.roi_align(x, boxes, 2, sampling_ratio=2), x)
+        return backward(y + 1)[0]
+
+    boxes = np.float32([[1, 1, 1, 4, 4]] * 5)
+    for dx in under_each_method(gradient, np.zeros((2, 6, 6, 4), "float32"), boxes):
+        np.testing.assert_allclose(dx.sum((1, 2)), [[0] * 4, [5 * 2 * 2] * 4], rtol=1e-5)
