@@ -7,6 +7,7 @@ import os
 import platform
 import shlex
 import subprocess
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distribution
@@ -16,8 +17,11 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = Path(__file__).parent / "jaxops/_kernels/methods/native"
-# Without contraction, a compiler rounds each step as it is written.
-FLAGS = "-std=c++17 -O3 -shared -pthread -fPIC -fvisibility=hidden -ffp-contract=off -Wall -Wextra"
+FLAGS = "-std=c++17 -O3 -shared -pthread -fPIC -fvisibility=hidden -Wall -Wextra"
+# These follow the user's flags. Fast math assumes that there is no NaN, and reorders sums. Without
+# contraction, each step is rounded as it is written, whatever the instruction set.
+# A square root vectorises only if it need not set errno.
+EXACT_MATH = "-fno-fast-math -fno-unsafe-math-optimizations -ffp-contract=off -fno-math-errno"
 BUILDS = {"baseline": ""}
 if platform.machine().lower() in ("x86_64", "amd64"):
     BUILDS["avx2"] = "-mavx2 -mbmi2"
@@ -26,7 +30,8 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 
 def compile_one(name: str) -> Path:
     library, headers = NATIVE / f"{name}.so", distribution("jaxlib").locate_file("jaxlib/include")
-    command = f"{os.getenv('CXX', 'c++')} {FLAGS} {BUILDS[name]} {os.getenv('CXXFLAGS', '')}"
+    theirs = os.getenv("CXXFLAGS", "").replace("-Ofast", "-O3")
+    command = f"{os.getenv('CXX', 'c++')} {FLAGS} {BUILDS[name]} {theirs} {EXACT_MATH}"
     unfinished = library.with_suffix(f".{os.getpid()}.so")  # a running program may load the other
     paths = ["-isystem", headers, NATIVE / "src/handler.cc", "-o", unfinished]
     subprocess.run([*shlex.split(command), *map(str, paths)], check=True)
@@ -46,7 +51,9 @@ def is_up_to_date() -> bool:
 
 class NativeKernels(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if os.getenv("JAXOPS_NATIVE") == "0" or (version == "editable" and is_up_to_date()):
+        if os.getenv("JAXOPS_NATIVE") == "0" or sys.platform == "win32":
+            return
+        if version == "editable" and is_up_to_date():
             return
         try:
             libraries = build()

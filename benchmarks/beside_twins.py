@@ -41,6 +41,8 @@ def timed(pair: Pair, *, training: bool) -> tuple[Costs, Costs]:
         compiled = jax.jit(function).lower(*arguments).compile()
         seconds.append(time.perf_counter() - start)
         calls.append(lambda compiled=compiled: jax.block_until_ready(compiled(*arguments)))
+    if not training:  # a twin is a fair measure only if it gives the numbers of its op
+        np.testing.assert_allclose(*(call() for call in calls), 2e-3, 2e-3, err_msg=pair.name)
     ours, twin = race(dict(enumerate(calls)), seconds=0.6).values()
     return (ours, twin), (seconds[0], seconds[1])
 

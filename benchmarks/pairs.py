@@ -7,15 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 import jaxops
 from benchmarks import twins
-from benchmarks.twins import OVER_AXES
+from benchmarks.twins import OVER_AXES, PAIRED
 
 Shape = tuple[int, ...]
 # These guard against overflow, cancellation or the loss of a small part, which their twins do not.
-GUARDED = ("var", "std", "lp", "gem", "prod", "logsumexp")
+GUARDED = ("var", "std", "cov", "corr", "lp", "gem", "prod", "logsumexp")
 SORTING = ("median", "quantile", "mode")
 IMAGES, SEQUENCES, SERIES, NODES = (8, 48, 48, 192), (64, 240, 256), (8, 30000, 16), (60000, 64)
 
@@ -98,8 +98,8 @@ def _segments(reduction: str, *, few: bool = False) -> Pair:
 
     def ours(x: Array, ids: Array) -> Array:
         if reduction == "softmax":
-            return jaxops.segment_softmax(x, ids, count(len(x)))
-        return jaxops.segment_reduce(x, reduction, ids, count(len(x)), **_options(reduction))
+            return jaxops.segment_softmax(x, ids, count(len(ids)))
+        return jaxops.segment_reduce(x, reduction, ids, count(len(ids)), **_options(reduction))
 
     def ids(shape: Shape) -> list[Any]:
         return [np.random.default_rng(1).permutation(shape[0]).astype(np.int32) % count(shape[0])]
@@ -109,7 +109,7 @@ def _segments(reduction: str, *, few: bool = False) -> Pair:
         "segment_softmax" if reduction == "softmax" else "segment_reduce",
         (NODES[0], 4) if reduction in SORTING else NODES,
         ours,
-        lambda x, ids: twins.over_segments(x, ids, reduction, count(len(x))),
+        lambda x, ids: twins.over_segments(x, ids, reduction, count(len(ids))),
         ids,
         guarded=few or reduction in GUARDED,
     )
@@ -132,16 +132,31 @@ def _unpooled(x: Array) -> Array:
     return jaxops.max_unpool(*jaxops.max_pool(x, 2, return_indices=True), x.shape[1:3])
 
 
+def _with_second_series(pair: Pair) -> Pair:
+    """A pair whose functions take two series as their `x`, with the second as its last input."""
+
+    def of_two(function: Callable[..., Array]) -> Callable[..., Array]:
+        return lambda x, *rest: function((x, rest[-1].astype(x.dtype)), *rest[:-1])
+
+    def others(shape: Shape) -> list[Any]:
+        return [*pair.others(shape), np.random.default_rng(3).standard_normal(shape, np.float32)]
+
+    return dataclasses.replace(pair, ours=of_two(pair.ours), twin=of_two(pair.twin), others=others)
+
+
 def _cells() -> Iterator[Pair]:
     for reduction in OVER_AXES:
         sorts = reduction in SORTING  # which is slow enough on a smaller input
         sequences, images = ((4, *s[1:]) if sorts else s for s in (SEQUENCES, IMAGES))
         images = (1, *images[1:]) if sorts else images
-        yield _axes("last", reduction, sequences, 2)
-        yield _axes("middle", reduction, sequences, 1)
-        yield _windows(reduction, images, 2, 2)
-        yield _windows(reduction, images, 3, 2)
-        yield _segments(reduction)
+        each = [
+            _axes("last", reduction, sequences, 2),
+            _axes("middle", reduction, sequences, 1),
+            _windows(reduction, images, 2, 2),
+            _windows(reduction, images, 3, 2),
+            _segments(reduction),
+        ]
+        yield from map(_with_second_series, each) if reduction in PAIRED else each
     for reduction in ("mean", "max", "var"):
         yield _axes("first", reduction, (15360, 256), 0)
         yield _windows(reduction, IMAGES, 12, 12)
@@ -192,6 +207,44 @@ def _options_of_cells() -> Iterator[Pair]:
         ours=lambda x, p: jaxops.gem_pool(x, p=p),
         twin=lambda x, p: OVER_AXES["gem"](x, (1, 2), p),
         others=lambda _: [np.float32(2.7)],
+    )
+
+
+def _series(label: str, shape: Shape, axis: int) -> Iterator[Pair]:
+    def of(name: str, function: str, twin: Any, *arguments: Any, **options: Any) -> Pair:
+        def ours(x: Array) -> Array:
+            return getattr(jaxops, function)(x, *arguments, axis, **options)
+
+        return Pair(f"{name}_{label}", function, shape, ours, twin)
+
+    def running(op: Any, x: Array) -> Array:
+        return lax.associative_scan(op, x.astype(np.float32), axis=axis).astype(x.dtype)
+
+    yield of("cumsum", "cumulative", functools.partial(running, lax.add), "sum")
+    yield of("cummax", "cumulative", functools.partial(running, lax.max), "max")
+    yield Pair(
+        f"returns_{label}",
+        "cumulative",
+        shape,
+        lambda x, done: jaxops.cumulative(x, "sum", axis, decay=0.99, resets=done, reverse=True),
+        functools.partial(twins.returns, decay=0.99, axis=axis),
+        lambda shape: [np.random.default_rng(1).random(shape, np.float32) < 0.01],
+    )
+    for reduction in ("mean", "std"):
+        twin = functools.partial(twins.exponential, reduction=reduction, halflife=20, axis=axis)
+        pair = of(f"ewm_{reduction}", "ewm", twin, reduction, halflife=20)
+        yield dataclasses.replace(pair, guarded=reduction in GUARDED)
+
+
+def _running() -> Iterator[Pair]:
+    yield from _series("long", (1_000_000,), 0)
+    yield from _series("panel", (4000, 256), 0)
+    yield Pair(
+        "rolling_mean",
+        "rolling",
+        SERIES,
+        lambda x: jaxops.rolling(x, "mean", 30, 1, min_count=1),
+        functools.partial(twins.rolling_mean, size=30),
     )
 
 
@@ -263,7 +316,8 @@ _RESIZES = [
     _resize("nearest_up", 96, "nearest-exact"),
     _resize("cubic_down", 20, "cubic", antialias=True),
 ]
-PAIRS = {p.name: p for p in (*_cells(), *_options_of_cells(), *_layouts(), *_filters(), *_RESIZES)}
+_FAMILIES = _cells(), _options_of_cells(), _running(), _layouts(), _filters(), _RESIZES
+PAIRS = {pair.name: pair for family in _FAMILIES for pair in family}
 
 # A spread of everyday ops. The headline figures are geometric means over these.
 EVERYDAY = """

@@ -13,6 +13,7 @@ from jax import Array, lax
 Q, EPS = 0.9, 1e-6
 # Past this width, a user sums a moving window as a difference of running totals.
 LONG = 100
+PAIRED = ("cov", "corr")
 
 
 def _ranks_in_runs(is_new: Array) -> Array:
@@ -34,6 +35,19 @@ def _end(index: int, x: Array, axis: Any) -> Array:
     ]
 
 
+def _of_pair(reduction: str, mean_product: Callable[[Array, Array], Array], pair: Any) -> Array:
+    """A covariance or a correlation, given the mean product of the deviations of two arrays."""
+    a, b = pair
+    if reduction == "cov":
+        return mean_product(a, b)
+    return mean_product(a, b) / jnp.sqrt(mean_product(a, a) * mean_product(b, b))
+
+
+def _pair_over_axes(reduction: str, pair: Any, axis: Any) -> Array:
+    deviations = [x - x.mean(axis, keepdims=True) for x in pair]
+    return _of_pair(reduction, lambda a, b: (a * b).mean(axis), deviations)
+
+
 OVER_AXES: dict[str, Callable[..., Array]] = {
     "sum": jnp.sum,
     "mean": jnp.mean,
@@ -42,6 +56,8 @@ OVER_AXES: dict[str, Callable[..., Array]] = {
     "prod": jnp.prod,
     "var": jnp.var,
     "std": jnp.std,
+    "cov": functools.partial(_pair_over_axes, "cov"),
+    "corr": functools.partial(_pair_over_axes, "corr"),
     "lp": lambda x, axis: jnp.sqrt((x * x).sum(axis)),
     "gem": lambda x, axis, p=3: (jnp.maximum(x, EPS) ** p).mean(axis) ** (1 / p),
     "logsumexp": jax.nn.logsumexp,
@@ -59,7 +75,10 @@ def tiled(x: Array, size: int) -> tuple[Array, tuple[int, ...]]:
     return x.reshape(len(x), *lengths, -1), tuple(range(2, len(lengths) + 1, 2))
 
 
-def over_tiles(x: Array, reduction: str, size: int) -> Array:
+def over_tiles(x: Any, reduction: str, size: int) -> Array:
+    if reduction in PAIRED:
+        (a, axes), (b, _) = (tiled(one, size) for one in x)
+        return OVER_AXES[reduction]((a, b), axes)
     return OVER_AXES[reduction](*tiled(x, size))
 
 
@@ -73,8 +92,8 @@ def stacked_windows(x: Array, size: int, stride: int) -> Array:
     return jnp.stack(taps, -1)
 
 
-def over_windows(x: Array, reduction: str, size: int, stride: int) -> Array:
-    rank = x.ndim - 2
+def over_windows(x: Any, reduction: str, size: int, stride: int) -> Array:
+    rank = jax.tree.leaves(x)[0].ndim - 2
     geometry = (1, *[size] * rank, 1), (1, *[stride] * rank, 1), "VALID"
 
     def total(x: Array) -> Array:
@@ -106,6 +125,8 @@ def over_windows(x: Array, reduction: str, size: int, stride: int) -> Array:
     }
     if reduction in forms:
         return forms[reduction]()
+    if reduction in PAIRED:
+        return _of_pair(reduction, lambda a, b: mean(a * b) - mean(a) * mean(b), x)
     return OVER_AXES[reduction](stacked_windows(x, size, stride), -1)
 
 
@@ -119,15 +140,18 @@ def over_bins(x: Array, reduction: str, count: int) -> Array:
     return x
 
 
-def over_segments(x: Array, ids: Array, reduction: str, count: int) -> Array:
+def over_segments(x: Any, ids: Array, reduction: str, count: int) -> Array:
     total = functools.partial(jax.ops.segment_sum, segment_ids=ids, num_segments=count)
-    sizes = total(jnp.ones_like(x[:, :1]))
+    sizes = total(jnp.ones_like(jax.tree.leaves(x)[0][:, :1]))
 
     def mean(x: Array) -> Array:
         return total(x) / jnp.maximum(sizes, 1)
 
     def variance() -> Array:
         return mean((x - mean(x)[ids]) ** 2)
+
+    if reduction in PAIRED:
+        return _of_pair(reduction, lambda a, b: mean(a * b), [a - mean(a)[ids] for a in x])
 
     def peak() -> Array:
         return jax.ops.segment_max(lax.stop_gradient(x), ids, count)
@@ -168,6 +192,42 @@ def over_segments(x: Array, ids: Array, reduction: str, count: int) -> Array:
         "softmax": softmax,
     }
     return forms[reduction]()
+
+
+def decayed_sums(terms: list[Array], decay: Array, axis: int, reverse: bool = False) -> list[Array]:
+    """`y[i] = decay[i] * y[i - 1] + term[i]` for each term, as a GPU would want it."""
+
+    def join(earlier: list[Array], later: list[Array]) -> list[Array]:
+        sums = (later[0] * a + b for a, b in zip(earlier[1:], later[1:], strict=True))
+        return [earlier[0] * later[0], *sums]
+
+    arrays = jnp.broadcast_arrays(decay, *(term.astype(jnp.float32) for term in terms))
+    return lax.associative_scan(join, arrays, reverse, axis)[1:]
+
+
+def returns(rewards: Array, done: Array, decay: float, axis: int) -> Array:
+    factors = jnp.where(done, 0, jnp.float32(decay))
+    return decayed_sums([rewards], factors, axis, reverse=True)[0].astype(rewards.dtype)
+
+
+def exponential(x: Array, reduction: str, halflife: float, axis: int) -> Array:
+    """A mean or a std with gaps. The std is a difference of mean squares."""
+    kept, decay = x == x, jnp.float32(0.5 ** (1 / halflife))
+    values = jnp.where(kept, x, 0)
+    terms = [kept, values, values * values][: 2 + (reduction == "std")]
+    weight, total, *squares = decayed_sums(terms, decay, axis)
+    mean = total / weight
+    y = jnp.sqrt(jnp.maximum(squares[0] / weight - mean**2, 1e-12)) if squares else mean
+    return y.astype(x.dtype)
+
+
+def rolling_mean(x: Array, size: int) -> Array:
+    """Along axis 1, with gaps."""
+
+    def total(a: Array) -> Array:
+        return over_windows(jnp.pad(a, [(0, 0), (size - 1, 0), (0, 0)]), "sum", size, 1)
+
+    return total(jnp.where(x == x, x, 0)) / total((x == x).astype(x.dtype))
 
 
 def weighted_mean(x: Array, weights: Array) -> Array:

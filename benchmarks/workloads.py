@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 import jaxops
-from jaxops._kernels.core.library import DROPS_NAN
+from jaxops._kernels.core.workarounds import DROPS_NAN
 
 
 @dataclasses.dataclass(frozen=True)

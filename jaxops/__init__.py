@@ -41,6 +41,9 @@ from jaxops._ops.segments import segment_softmax as segment_softmax
 from jaxops._ops.segments import segment_std as segment_std
 from jaxops._ops.segments import segment_sum as segment_sum
 from jaxops._ops.segments import segment_var as segment_var
+from jaxops._ops.series import cumulative as cumulative
+from jaxops._ops.series import ewm as ewm
+from jaxops._ops.series import rolling as rolling
 from jaxops._ops.shapes import adaptive_pool_shape as adaptive_pool_shape
 from jaxops._ops.shapes import global_pool_shape as global_pool_shape
 from jaxops._ops.shapes import pad_shape as pad_shape
@@ -66,7 +69,7 @@ from jaxops._ops.windows import std_pool as std_pool
 from jaxops._ops.windows import sum_pool as sum_pool
 from jaxops._ops.windows import var_pool as var_pool
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if not _typing.TYPE_CHECKING:  # which reads the imports above as the exports
     __all__ = sorted(name for name, value in vars().items() if callable(value))

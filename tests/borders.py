@@ -19,6 +19,8 @@ SORTING = ("median", "quantile", "mode")
 
 def cell(function, reduction, *arguments, **options):
     options |= {"q": 0.3} if reduction == "quantile" else {}
+    if REDUCTIONS[reduction].takes_pair:
+        return lambda x: function((x, x * x), reduction, *arguments, **options)
     return lambda x: function(x, reduction, *arguments, **options)
 
 

@@ -44,7 +44,18 @@ def _boxes(shape):
 
 
 def _ids(shape):
-    return np.resize(np.int32([2, 0, 0, -1, 2, 5, 0, 9, 2, 1, 5, 5]), (1, shape[1]))
+    """A JAX array, because a host array may not hold the 9."""
+    return jnp.asarray(np.resize(np.int32([2, 0, 0, -1, 2, 5, 0, 9, 2, 1, 5, 5]), (1, shape[1])))
+
+
+def _second_series(shape):
+    """It has no two equal neighbours, and broadcasts over all but the two middle axes."""
+    steps = [jnp.arange(n, dtype="int32") for n in shape[1:3]]
+    return ((steps[0][:, None] ** 2 + 5 * steps[1][None]) % 13).astype("float32")[None, ..., None]
+
+
+def _resets(shape):
+    return np.resize([False] * 7 + [True], (1, *shape[1:3], 1))
 
 
 SMALL = {"window": (3, 2), "strides": (2, 1), "padding": "same"}
@@ -114,15 +125,26 @@ GEOMETRIES = {
     k.GlobalPools: {"axes": (1, 2)},
     k.Reductions: {"axis": 1},
     k.Segments: IDS | {"empty": 0},
+    k.Prefixes: {"axis": 1, "resets": _resets},
+    k.Rolling: {"window": 3, "axis": 1, "min_count": 2, "empty": 0},
+    k.Exponential: {"axis": 1, "halflife": 4, "empty": 0},
+}
+# `rolling` is `pool` with other defaults, so a few reductions stand for them all.
+TAKEN = {
+    k.Prefixes: [formula for formula in f.BY_NAME.values() if formula not in f.SORTING],
+    k.Rolling: [f.mean, f.maximum, f.deviation, f.correlation, f.median],
+    k.Exponential: f.WEIGHING,
 }
 REDUCTION = {formula: reduction for reduction, formula in f.BY_NAME.items()}
 CELLS = {(e.kind, REDUCTION[e.formula]): name for name, e in OPS.items() if e.formula}
 for (_kind, _geometry), (_reduction, _formula) in itertools.product(
     GEOMETRIES.items(), f.BY_NAME.items()
 ):
-    if (_kind, _reduction) not in CELLS:
+    if (_kind, _reduction) not in CELLS and _formula in TAKEN.get(_kind, [_formula]):
         _name = CELLS[_kind, _reduction] = f"{_kind.general}:{_reduction}"
-        OPS[_name] = Entry(_kind, _formula, _geometry, _kind.layer)
+        _own = {"decay": 0.875} if _kind is k.Prefixes and _formula in f.WEIGHING else {}
+        _own |= {"empty": 0} if _formula is f.correlation else {}
+        OPS[_name] = Entry(_kind, _formula, _geometry | _own, _kind.layer)
 NAMES = sorted(OPS)
 
 # What is slow runs on these. Each reduction is there over windows, which have code of their own,
@@ -131,24 +153,28 @@ NAMES = sorted(OPS)
 _TURNS = "sum max var logsumexp mean min prod median gem std lp quantile".split()  # noqa: SIM905
 _TURNS += sorted(set(f.BY_NAME) - set(_TURNS))
 _OTHERS = itertools.cycle([k.Segments, k.Bins, k.Reductions, k.GlobalPools, k.Bins, k.Segments])
+_WITHOUT_FORMULA = [name for name in NAMES if not OPS[name].formula]
 COVER = sorted(
-    [name for name in NAMES if not OPS[name].formula]
+    _WITHOUT_FORMULA
     + [
         CELLS[kind, r]
         for r, other in zip(_TURNS, _OTHERS, strict=False)
         for kind in (k.Windows, other)
     ]
+    + ["cumulative:sum", "cumulative:max", "cumulative:prod", "ewm:std", "rolling:mean"]
 )
 CHECKED = NAMES
-# On a second version of JAX, `JAXOPS_TEST_CELLS=few` runs each reduction over one kind of group.
-if os.environ.get("JAXOPS_TEST_CELLS") == "few":
-    _KINDS = itertools.cycle(
-        [k.Segments, k.Windows, k.Windows, k.Bins, k.Reductions, k.GlobalPools]
-    )
-    CHECKED = COVER = sorted(
-        [name for name in NAMES if not OPS[name].formula]
-        + [CELLS[kind, r] for r, kind in zip(_TURNS, _KINDS, strict=False)]
-    )
+
+
+def few_cells(turn):
+    """Each reduction over one kind of group. As `turn` counts up, it goes through them all."""
+    each = [[name for (_, own), name in CELLS.items() if own == r] for r in _TURNS]
+    return [names[(number + turn) % len(names)] for number, names in enumerate(each)]
+
+
+# `JAXOPS_TEST_CELLS` is a number that picks such a few, for a second version of JAX.
+if "JAXOPS_TEST_CELLS" in os.environ:
+    CHECKED = COVER = sorted(_WITHOUT_FORMULA + few_cells(int(os.environ["JAXOPS_TEST_CELLS"])))
 
 # What the random calls pass to each op that takes it.
 CHOICES = {
@@ -158,6 +184,7 @@ CHOICES = {
     "eps": [0.125],
     "method": ["linear"] * 3 + ["inverted_cdf"] * 3 + ["lower", "higher", "nearest", "midpoint"],
     "min_count": [1, 1, 1, 2, 4],
+    "other_first": [False, True],
     "p": [0.7, 1, 2, 2, 2.5, 3, math.inf],
     "q": [0, 0.1, 0.25, 1 / 3, 0.9, math.pi / 4, 1, [0.5], [0.75, 0, 0.3]],
     "value": [1],
@@ -165,13 +192,25 @@ CHOICES = {
 # The options that decide which elements take part.
 GROUPING = ("window", "strides", "padding", "dilation", "ceil_mode", "axes", "axis", "output_size")
 GROUPING += ("segment_ids", "num_segments", "mask", "min_count", "footprint", "padding_mode")
+GROUPING += ("resets", "reverse", "center", "halflife", "span", "alpha")
+
+
+def pair(x, other, other_first=False):
+    """The series that is differentiated may be either of the two."""
+    other = jnp.asarray(other).astype(x.dtype)
+    return (other, x) if other_first else (x, other)
 
 
 def function(name):
     general, _, reduction = name.partition(":")
     if not reduction:
         return getattr(jaxops, name)
-    return lambda x, **options: getattr(jaxops, general)(x, reduction, **options)
+
+    def call(x, other=None, other_first=False, **options):
+        x = x if other is None else pair(x, other, other_first)
+        return getattr(jaxops, general)(x, reduction, **options)
+
+    return call
 
 
 def as_function(name):
@@ -179,6 +218,7 @@ def as_function(name):
     kind, formula = OPS[name][:2]
 
     def call(x, weights=None, count_include_pad=False, **options):
+        second = {key: options.pop(key) for key in ("other", "other_first") if key in options}
         own = {
             key: options.pop(key) for key in ("ddof", "eps", "method", "p", "q") if key in options
         }
@@ -188,12 +228,12 @@ def as_function(name):
             y = groups.reduce(arrays["x"], REDUCTION[formula], **given, empty=options["empty"])
             return groups.reduce(groups.expand(y), "last")
 
-        arrays = (
-            {"x": x} if weights is None else {"x": x, "weights": jnp.broadcast_to(weights, x.shape)}
-        )
+        arrays = {"x": tuple(jnp.broadcast_arrays(*pair(x, **second))) if second else x}
+        arrays |= {} if weights is None else {"weights": jnp.broadcast_to(weights, x.shape)}
         if options.get("empty") is None:
             options["empty"] = _blank(
-                name, jax.eval_shape(lambda x: function(name)(x, **options, **own), x).dtype
+                name,
+                jax.eval_shape(lambda x: function(name)(x, **options, **own, **second), x).dtype,
             )
         return getattr(jaxops, kind.general)(arrays, reduction, **options)
 
@@ -217,11 +257,19 @@ def parameters(name):
         return names
     own = list(inspect.signature(f.BY_NAME[reduction]).parameters)[2:]
     own += ["return_indices"] * (reduction in ("max", "min", "first", "last"))
-    return [key for key in names + own if key not in ("reduction", "options", "counted_padding")]
+    own += ["other_first"] * ("other" in own)
+    unused = ["reduction", "options", "counted_padding"]
+    unused += ["decay"] * (OPS[name].formula not in f.WEIGHING)
+    return [key for key in names + own if key not in unused]
 
 
-def own_options(name):
+def own_options(name, shape=None):
     """Those that a call of the op cannot do without, beside its groups."""
+    if OPS[name].formula in f.PAIRED:
+        if len(shape) == len(SHAPE):
+            return {"other": _second_series(shape)}
+        steps = sum(jax.lax.broadcasted_iota("int32", shape, axis) for axis in range(len(shape)))
+        return {"other": (steps % 13 * (steps % 5)).astype("float32")}
     return {"q": 0.3} if OPS[name].formula is f.quantile else {}
 
 
@@ -240,6 +288,7 @@ def expect(name, x, **options):
         each = [expect(name, x, **options | {"q": q, "cotangent": g}) for q, g in pairs]
         values, gradients, terms, gradient_terms, _ = zip(*each, strict=True)
         return Result(np.stack(values), sum(gradients), np.stack(terms), sum(gradient_terms))
+    options.pop("other_first", None)
     return OPS[name].kind.expect(OPS[name].formula, np.asarray(x), **options)
 
 
@@ -251,6 +300,12 @@ def random_call(name, rng, large):
         options["mask"] = generate.mask_for(rng, shape)
     if takes_weights(name, options):
         options["weights"] = generate.weights_for(rng, shape)
+        if has_decayed_divisor(name, options) and options["weights"] is not None:
+            options["weights"] *= 4
+    if "other" in parameters(name):
+        options["other"] = generate.second_series(
+            rng, [generate.pick(rng, [n] * 5 + [1]) for n in shape]
+        )
     return tuple(map(int, shape)), options
 
 
@@ -259,17 +314,36 @@ def random_options(name, rng, geometry):
     found = {
         key: generate.pick(rng, CHOICES[key]) for key in CHOICES if key in accepted - {*geometry}
     }
-    return found | (random_filter(name, rng, geometry["window"]) if "footprint" in accepted else {})
+    if "decay" in accepted:
+        found["decay"] = generate.pick(
+            rng, [None, 0.875, 1, 0, *[-0.75] * (OPS[name].formula is f.total)]
+        )
+    if has_decayed_divisor(name, found):
+        found["ddof"] = 1
+    if "footprint" in accepted:
+        found |= random_filter(name, rng, geometry)
+    if "window" in geometry and "min_count" in found:
+        taps = np.sum(found.get("footprint", np.prod(geometry["window"])))
+        found["min_count"] = min(found["min_count"], int(taps))
+    return found
 
 
-def random_filter(name, rng, window):
-    found = {}
+def has_decayed_divisor(name, options):
+    """With a `ddof` above 1 or weights below 1, that divisor may cancel to any small number."""
+    decays = options.get("decay") is not None or OPS[name].kind is k.Exponential
+    return decays and bool(options.get("ddof"))
+
+
+def random_filter(name, rng, geometry):
+    found, window = {}, geometry["window"]
     if rng.random() < 0.2:
-        found["padding_mode"] = generate.pick(rng, k.MODES[1:])
+        modes = ["edge"] if geometry["padding"] == "causal" else k.MODES[1:]
+        each = [generate.pick(rng, [None, *modes]) for _ in window]
+        found["padding_mode"] = generate.pick(rng, [*modes, each, each])
     if rng.random() < 0.2:
         found["footprint"] = rng.random(window) < generate.pick(rng, [0.2, 0.8])
         found["footprint"].flat[rng.integers(math.prod(window))] = True
-    if OPS[name].formula in (f.total, f.mean, f.variance, f.deviation) and rng.random() < 0.3:
+    if OPS[name].formula in f.WEIGHING and rng.random() < 0.3:
         is_separable = len({*window} - {1}) == 1 and rng.integers(2)
         choices = np.float32([0, 0.25, 1, 3, *[-1] * (OPS[name].formula is f.total)])
         found["tap_weights"] = rng.choice(choices, max(window) if is_separable else window)
@@ -284,7 +358,7 @@ def takes_weights(name, options):
 def options(name, shape=SHAPE):
     return {
         key: v(shape) if callable(v) else v for key, v in OPS[name].options.items()
-    } | own_options(name)
+    } | own_options(name, shape)
 
 
 def shape_arguments(infer, options):

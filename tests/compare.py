@@ -1,11 +1,15 @@
 """Holding results to the reference."""
 
+import contextlib
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
+from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.settings import forced_method
 from jaxops._kernels.methods.choice import METHODS
 
@@ -47,6 +51,17 @@ def training_step(function):
     return step
 
 
+@contextlib.contextmanager
+def strictly():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        yield
+
+
+def kernels_at_any_size():
+    """Otherwise the small inputs of tests would never reach a compiled kernel."""
+    return mock.patch.object(thresholds, "NATIVE_ELEMENTS", 1)
+
+
 def under_each_method(function, *args, methods=METHODS):
     """`function(*args)` once for each kernel method."""
 
@@ -57,7 +72,7 @@ def under_each_method(function, *args, methods=METHODS):
                 results.append(function(*args))
         return results
 
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+    with strictly(), kernels_at_any_size():
         return jax.jit(each)(*args)
 
 

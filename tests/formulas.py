@@ -17,6 +17,7 @@ class Output(NamedTuple):
     sizes: np.ndarray | None = None  # of the terms in each partial, where those cancel
     winner: np.ndarray | None = None  # its row, or -1
     defined: np.ndarray | bool = True  # or else the group counts as empty
+    terms: np.ndarray | float = 0.0  # the size of what was summed into the value, if that cancels
 
 
 BY_NAME = {}
@@ -38,10 +39,10 @@ def _rows(v):
 
 @reduction("max", -np.inf)
 def maximum(v, keep):
-    best, held = np.full(v.shape[1], -1), np.full(v.shape[1], -np.inf)
-    for row in range(len(v)):
-        wins = keep[row] & ((best < 0) | (v[row] > held) | (np.isnan(v[row]) & ~np.isnan(held)))
-        best, held = np.where(wins, row, best), np.where(wins, v[row], held)
+    filled = np.vstack([np.where(keep, v, -np.inf), np.full((1, v.shape[1]), -np.inf)])
+    held = filled.max(0)
+    wins = np.vstack([keep & ((v == held) | np.isnan(v)), np.ones((1, v.shape[1]), bool)])
+    best = np.where(keep.any(0), wins.argmax(0), -1)
     return Output(held, _rows(v) == best, winner=best)
 
 
@@ -90,21 +91,48 @@ def power_mean(v, keep, p=3, eps=1e-6):
     return Output(y * factor, np.where(v < eps, 0, partials * factor))
 
 
+def _deviations(v, keep, weights):
+    first = v[weights.argmax(0), np.arange(v.shape[1])] if len(v) else 0
+    return np.where(keep, v - first - mean(v - first, keep, weights).value, 0)
+
+
+@reduction("cov")
+def covariance(v, keep, other, weights=1.0, ddof=0):
+    """The partials are those by `v` alone."""
+    weights = np.where(keep, weights, 0)
+    a, b, room = (
+        _deviations(v, keep, weights),
+        _deviations(other, keep, weights),
+        weights.sum(0) - ddof,
+    )
+    y, partials = (weights * a * b).sum(0) / room, weights * b / room
+    terms = np.sqrt((weights * a**2).sum(0) / room) * np.sqrt((weights * b**2).sum(0) / room)
+    sizes = np.ones_like(v) * abs(partials).max(0, initial=0)
+    return Output(y, partials, sizes, defined=room > 0, terms=terms)
+
+
 @reduction("var")
 def variance(v, keep, weights=1.0, ddof=0):
-    weights = np.where(keep, weights, 0)
-    first = v[weights.argmax(0), np.arange(v.shape[1])] if len(v) else 0
-    away = np.where(keep, v - first - mean(v - first, keep, weights).value, 0)
-    room = weights.sum(0) - ddof
-    y, partials = (weights * away**2).sum(0) / room, 2 * weights * away / room
-    return Output(y, partials, np.ones_like(v) * abs(partials).max(0, initial=0), defined=room > 0)
+    half = covariance(v, keep, v, weights, ddof)
+    return Output(half.value, 2 * half.partials, 2 * half.sizes, defined=half.defined)
 
 
 @reduction("std")
 def deviation(v, keep, weights=1.0, ddof=0):
-    y, partials, sizes, _, defined = variance(v, keep, weights, ddof)
+    y, partials, sizes, _, defined, _ = variance(v, keep, weights, ddof)
     slope = np.where(y == 0, 0, 0.5 / np.sqrt(y))
     return Output(np.sqrt(y), partials * slope, sizes * slope, defined=defined)
+
+
+@reduction("corr", np.nan)
+def correlation(v, keep, other, weights=1.0):
+    both = covariance(v, keep, other, weights)
+    a, b = deviation(v, keep, weights), deviation(other, keep, weights)
+    y = both.value / a.value / b.value
+    partials = (both.partials / b.value - y * a.partials) / a.value
+    sizes = (both.sizes / b.value + a.sizes) / a.value
+    is_flat = np.minimum(a.value, b.value) == 0
+    return Output(y, partials, sizes, defined=both.defined & ~is_flat, terms=1.0)
 
 
 @reduction("logsumexp", -np.inf)
@@ -177,3 +205,10 @@ def median(v, keep, method="linear", weights=1.0):
 CANCELLING = (total, mean, logsumexp, quantile, median)
 # These give one of the elements, in its own dtype.
 PICKING = (maximum, minimum, first, last, mode)
+# These take a second series, which the tests call `other`.
+PAIRED = (covariance, correlation)
+MOMENTS = (variance, deviation, *PAIRED)
+# These take tap weights, and a decay.
+WEIGHING = (total, mean, *MOMENTS)
+# These have no running form.
+SORTING = (quantile, median, mode)

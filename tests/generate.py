@@ -8,7 +8,7 @@ import numpy as np
 import reference
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
-DTYPES = [*FLOATS, "int8", "uint8", "int32", "int64", "bool"]
+DTYPES = [*FLOATS, "int8", "uint8", "int32", "uint32", "int64", "bool"]
 
 
 def seeds(count):
@@ -64,8 +64,8 @@ def geometry(rng, large=False):
 def data(rng, shape, dtype="float32", *, hostile=False):
     """Few distinct values, so that ties and zeros abound. `hostile` adds NaN and inf."""
     if not jnp.issubdtype(dtype, jnp.floating):
-        least = 0 if dtype in ("bool", "uint8") else -128
-        most = {"bool": 1, "uint8": 255}.get(dtype, 127)
+        least = 0 if dtype in ("bool", "uint8", "uint32") else -128
+        most = {"bool": 1, "uint8": 255, "uint32": 3 * 10**9}.get(dtype, 127)
         return rng.choice([least, least, 0, 1, most], shape).astype(dtype)
     x = rng.choice([-1.5, -1, -0.75, 0, 0.5, 1, 1.25], shape)
     if hostile:
@@ -90,3 +90,8 @@ def weights_for(rng, shape):
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def second_series(rng, shape):
+    """Whole numbers, which every dtype but bool holds."""
+    return rng.choice(np.float32([0, 1, 1, 2, 3, 7, 12]), shape)

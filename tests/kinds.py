@@ -7,6 +7,7 @@ options as a user may spell them. A kind lists its `methods` if some platforms s
 import functools
 
 import generate
+import jax.numpy as jnp
 import numpy as np
 import reference
 from generate import pick
@@ -270,6 +271,9 @@ class Segments:
         is_sorted = bool(rng.integers(2))
         ids = np.sort(ids) if is_sorted else ids
         ids = np.where(rng.random(ids.shape) < 0.2, rng.choice([-1, count, 99], ids.shape), ids)
+        ids = jnp.asarray(
+            ids, "int32"
+        )  # because a host array may not hold those that are too large
         options = {"segment_ids": ids, "num_segments": count, "indices_are_sorted": is_sorted}
         return (*batch, length, *rest), options
 
@@ -278,6 +282,69 @@ class Segments:
         if formula is None:
             return reference.softmax(*grouped, **options)
         return reference.segments(formula, *grouped, **options)
+
+
+def _series(rng, large):
+    shape, (axis,) = generate.shape_around(rng, [pick(rng, [1, 2, 5, 8, 9, 33, 70, 150])], large)
+    return shape, axis
+
+
+def _without_gaps(x, mask):
+    keep = np.asarray(True if mask is None else mask) != 0
+    return (x == x) & keep.reshape(keep.shape + (1,) * (x.ndim - keep.ndim))
+
+
+class Prefixes:
+    methods = "plain", "cpu", "gpu", "native"
+    general, layer = "cumulative", "Cumulative"
+    infer = None
+
+    def draw(rng, large):
+        shape, axis = _series(rng, large)
+        options = {"axis": axis, "reverse": bool(rng.integers(2))}
+        if rng.integers(2):
+            resets = rng.random([pick(rng, [n, n, n, 1]) for n in shape]) < pick(rng, [0.03, 0.3])
+            options["resets"] = resets
+        return shape, options
+
+    def expect(formula, x, axis, **options):
+        return reference.prefixes(formula, x, axis, **options)
+
+
+class Rolling:
+    general, layer, infer = "rolling", None, None
+
+    def draw(rng, large):
+        shape, axis = _series(rng, large)
+        window = pick(rng, [1, 2, 3, 4, 9, 20, 41])
+        return shape, {"window": window, "axis": axis, "center": bool(rng.integers(2))}
+
+    def expect(formula, x, window, axis, center=False, mask=None, min_count=None, **options):
+        before = window // 2 if center else window - 1
+        options |= {"strides": 1, "axes": [axis], "padding": [(before, window - 1 - before)]}
+        options |= {"mask": _without_gaps(x, mask), "min_count": min_count or window}
+        options["empty"] = np.nan if options.get("empty") is None else options["empty"]
+        return Windows.expect(formula, x, [window], **options)
+
+
+class Exponential:
+    methods = Prefixes.methods
+    general, layer, infer = "ewm", None, None
+
+    def draw(rng, large):
+        shape, axis = _series(rng, large)
+        forgetting = [{"halflife": 4}, {"halflife": 1e5}, {"span": 12}, {"alpha": 0.125}]
+        return shape, {"axis": axis, **pick(rng, forgetting)}
+
+    def expect(formula, x, axis, halflife=None, span=None, alpha=None, mask=None, **options):
+        decay = 0.5 ** (1 / halflife) if halflife else 1 - (alpha or 2 / (span + 1))
+        options["empty"] = np.nan if options.get("empty") is None else options["empty"]
+        return reference.prefixes(
+            formula, x, axis, decay=decay, mask=_without_gaps(x, mask), **options
+        )
+
+
+SERIES = Prefixes, Rolling, Exponential
 
 
 class Regions:

@@ -54,9 +54,12 @@ def window_taps(n, k, s, d, padding, ceil_mode, mode=None):
 def windows(shape, window, strides, padding, dilation, ceil_mode, axes, mode=None):
     """The taps of each pooled axis, from options that have one entry per axis."""
     paddings = [padding] * len(axes) if isinstance(padding, str) else padding
+    modes = mode if isinstance(mode, (list, tuple)) else [mode] * len(axes)
     return {
-        axis % len(shape): window_taps(shape[axis], k, s, d, p, ceil_mode, mode)
-        for axis, k, s, d, p in zip(axes, window, strides, dilation, paddings, strict=True)
+        axis % len(shape): window_taps(shape[axis], k, s, d, p, ceil_mode, m)
+        for axis, k, s, d, p, m in zip(
+            axes, window, strides, dilation, paddings, modes, strict=True
+        )
     }
 
 
@@ -88,14 +91,19 @@ def pool(
     cotangent=1.0,
     mask=None,
     weights=None,
+    other=None,
     empty=None,
     min_count=1,
     count_include_pad=False,
     footprint=True,
     tap_weights=None,
+    reach=None,
     **options,
 ):
-    """Apply a formula to the elements that `taps` lists. Pooled axes are kept."""
+    """Apply a formula to the elements that `taps` lists. Pooled axes are kept.
+
+    For prefixes, `reach(j, at, rows)` says which elements output `j` sees, and their decays.
+    """
     axes = sorted(taps)
     front = list(range(len(axes)))
     lengths = [x.shape[axis] for axis in axes]
@@ -114,6 +122,8 @@ def pool(
     keep = rows(_kept(mask, x.ndim), x.shape, lengths)
     if weights is not None:
         weights = rows(_with_rank(weights, x.ndim).astype(float), x.shape, lengths)
+    if other is not None:
+        other = rows(np.asarray(other).astype(float), x.shape, lengths)
     g = rows(_shaped(cotangent, output_shape), output_shape, counts)
     (values, terms), indices = np.zeros((2, *g.shape)), np.full(g.shape, -1)
     gradient, gradient_terms = np.zeros((2, *flat.shape))
@@ -133,11 +143,18 @@ def pool(
                 )
             if count_include_pad:
                 options["counted_padding"] = own[is_counted & ~is_real & footprint].sum()
-        y, partials, sizes, winner, defined = formula(flat[at], keep[at], **options)
-        live = defined & (keep[at].sum(0) >= min_count)
+        own, kept_here = dict(options), keep[at]
+        own |= {} if other is None else {"other": other[at]}
+        if reach is not None:
+            is_seen, decays = reach(j, at, lambda a: rows(a, x.shape, lengths))
+            kept_here = kept_here & is_seen
+            own |= {} if decays is None else _decayed(formula, decays, kept_here, **own)
+        y, partials, sizes, winner, defined, summed = formula(flat[at], kept_here, **own)
+        live = defined & (kept_here.sum(0) >= min_count)
         values[j] = np.where(live, y, formula.empty if empty is None else empty)
-        partials = np.where(keep[at] & live, partials, 0)
-        sizes = abs(partials) if sizes is None else np.where(keep[at] & live, sizes, 0)
+        partials = np.where(kept_here & live, partials, 0)
+        sizes = abs(partials) if sizes is None else np.where(kept_here & live, sizes, 0)
+        terms[j] = np.where(live, summed, 0)
         if formula in formulas.CANCELLING:
             terms[j] = abs(partials * flat[at]).sum(0, where=partials != 0)
         if winner is not None:
@@ -147,6 +164,37 @@ def pool(
     values, terms, indices = (restored(a, counts) for a in (values, terms, indices))
     gradient, gradient_terms = (restored(a, lengths) for a in (gradient, gradient_terms))
     return Result(values, gradient, terms, gradient_terms, indices)
+
+
+def _decayed(formula, decays, keep, weights=1.0, ddof=0, **_):
+    """The weights and the `ddof` that stand for a decay."""
+    if formula is formulas.total:
+        return {"weights": weights * decays}
+    weights = np.where(keep, weights, 0)
+    largest = decays.max(0, where=weights != 0, initial=0)  # so that a lone element is exact
+    decays = np.where(weights != 0, decays / np.where(largest == 0, 1, largest), 0)
+    total = (weights * decays).sum(0)
+    spent = ddof * (weights * decays**2).sum(0) / np.where(total == 0, 1, total)
+    return {"weights": weights * decays} | ({"ddof": spent} if ddof else {})
+
+
+def prefixes(formula, x, axis, *, resets=None, reverse=False, decay=None, **options):
+    """Each output is a group of its own, which is written out in full."""
+    length = x.shape[axis]
+
+    def reach(j, at, rows):
+        def since(links, fill):
+            """For each element, the product of the links after it, up to the output's own."""
+            travelled = links[at][::-1] if reverse else links[at]
+            later = np.vstack([travelled[1:], np.full((1, links.shape[1]), fill)])
+            found = np.cumprod(later[::-1], 0)[::-1]
+            return found[::-1] if reverse else found
+
+        is_seen = since(rows(~_kept(False if resets is None else resets, x.ndim)), True) != 0
+        return is_seen, None if decay is None else since(rows(np.float64(decay)), 1.0)
+
+    taps = [Taps(list(range(j, length) if reverse else range(j + 1))) for j in range(length)]
+    return pool(formula, x, {axis % x.ndim: taps}, reach=reach, **options)
 
 
 def _outer(vectors):
@@ -168,18 +216,20 @@ def _by_segment(of_row, x, ids, count, mask, cotangent, length):
     g = _shaped(cotangent, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
     whole = Result(*(np.zeros(a.shape) for a in (g, x, g, x, g)))
     for row in np.ndindex(x.shape[:axis]):
-        taps = [Taps(np.flatnonzero(ids[row] == segment)) for segment in range(count)]
+        order = np.argsort(ids[row], kind="stable")
+        edges = np.searchsorted(ids[row][order], np.arange(count + 1))
+        taps = [Taps(order[start:stop]) for start, stop in itertools.pairwise(edges)]
         for field, part in zip(whole, of_row(row, taps, keep[row], g[row]), strict=True):
             field[row] = part
     return whole
 
 
-def segments(formula, x, ids, count, *, cotangent=1.0, mask=None, weights=None, **options):
+def segments(formula, x, ids, count, *, cotangent=1.0, mask=None, **options):
+    arrays = {key: options.pop(key) for key in ("weights", "other") if options.get(key) is not None}
+
     def of_row(row, taps, keep, g):
-        own = (
-            None if weights is None else np.broadcast_to(_with_rank(weights, x.ndim), x.shape)[row]
-        )
-        return pool(formula, x[row], {0: taps}, cotangent=g, mask=keep, weights=own, **options)
+        own = {k: np.broadcast_to(_with_rank(a, x.ndim), x.shape)[row] for k, a in arrays.items()}
+        return pool(formula, x[row], {0: taps}, cotangent=g, mask=keep, **own, **options)
 
     return _by_segment(of_row, x, ids, count, mask, cotangent, count)
 

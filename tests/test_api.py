@@ -19,7 +19,7 @@ import jaxops.nnx
 
 MODULES = [jaxops, jaxops.nnx, jaxops.linen]
 MODULES += [getattr(jaxops.compat, name) for name in jaxops.compat.__all__]
-LEVELS = ("core", "methods", "routines", "groups", "reductions", "layout")
+LEVELS = ("core", "statistics", "methods", "routines", "groups", "reductions", "layout")
 PACKAGE = pathlib.Path(jaxops.__file__).parent
 
 
@@ -83,10 +83,13 @@ def imports(path):
         ("", ("jax._src.", "flax.core.")),
         ("_plan", ("jax.", "numpy.", "jaxops._kernels.", "jaxops._ops.")),
         ("_kernels", ("flax.", "jaxops._ops.")),
-        ("_kernels/core", tuple(f"jaxops._kernels.{name}." for name in LEVELS[1:])),
-        ("_kernels/methods", tuple(f"jaxops._kernels.{name}." for name in LEVELS[2:])),
-        ("_kernels/routines", tuple(f"jaxops._kernels.{name}." for name in LEVELS[3:])),
-        ("_kernels/groups", tuple(f"jaxops._kernels.{name}." for name in LEVELS[4:])),
+        *(
+            (
+                f"_kernels/{level}",
+                tuple(f"jaxops._kernels.{name}." for name in LEVELS[number + 1 :]),
+            )
+            for number, level in enumerate(LEVELS[:-1])
+        ),
         ("_ops", ("flax.", "jaxops._layers.")),
         ("_layers", ("jaxops._kernels.",)),
         ("compat", ("flax.", "jaxops._kernels.")),

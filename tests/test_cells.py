@@ -239,4 +239,5 @@ def test_an_empty_group_in_a_float_that_has_no_infinity(reduction):
 @each_kind
 def test_an_exponent_gets_no_gradient_from_an_empty_group(first):
     x = np.float32([1, NAN, 2, 3, 4])
-    assert jax.grad(lambda p: first(x, "lp", p=p, min_count=4))(2.5) == 0
+    mask = np.arange(5) > 0
+    assert jax.grad(lambda p: first(x, "lp", p=p, mask=mask, min_count=3))(2.5) == 0

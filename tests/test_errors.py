@@ -131,15 +131,6 @@ def test_indices_beyond_int32(function):
     assert "beyond int32" in refusal(jax.eval_shape, function, huge)[1]
 
 
-def test_a_window_where_unpooling_wants_a_size_is_warned_of():
-    values, indices = jaxops.max_pool(jnp.ones((1, 12, 12, 1)), 2, return_indices=True)
-    with pytest.warns(UserWarning, match="output_size=2 .* size of the output") as caught:
-        assert jaxops.max_unpool(values, indices, 2).shape == (1, 2, 2, 1)
-    assert caught[0].filename == __file__
-    for size in (3, (2, 2)):  # a warning would be an error here
-        jaxops.max_unpool(values, indices, size)
-
-
 @pytest.mark.parametrize(
     ("shape", "boxes", "size", "message"),
     [

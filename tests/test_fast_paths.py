@@ -13,12 +13,14 @@ import pytest
 from compare import check_values_and_gradient, under_each_method
 
 import jaxops
-from jaxops._kernels.methods import axes, bins, borders, patches, regions, segments, selection
+from jaxops._kernels.methods import axes, bins, borders, patches, regions, selection
+from jaxops._kernels.methods.segments import accumulators, scatters
 from jaxops._kernels.methods.windows import chunks, cpu, ranking, spreading, sweeps, tiles, tpu, xla
+from jaxops._kernels.statistics import moments
 
 SLIDING = {"strides": 1, "padding": "same"}
 STEM = {"window": 3, "strides": 2, "padding": 1}
-IDS = {"segment_ids": np.arange(2500) % 5 - 1, "num_segments": 3}
+IDS = {"segment_ids": np.arange(2500) % 4 - 1, "num_segments": 3}
 # One box needs many more tiles than the others.
 BOXES = [
     [[1, 2, 4, 4], [0.5, -3, 28, 24], [7, 7, 9, 13]],
@@ -37,8 +39,9 @@ PATHS = {
     "covering in order": ("cpu", spreading, "take_in_order", "avg_pool", (2, 11, 12, 8), {"window": 3, "strides": 1}),
     "matching": ("cpu", cpu.CpuWindows, "_by_matching", "min_pool", (2, 11, 12, 1), STEM),
     "CPU tiles": ("cpu", tiles.Tiles, "arg_extremes", "max_pool", (2, 14, 12, 8), {"window": (4, 3)}),
-    "CPU tiles of moments": ("cpu", tiles.Tiles, "split", "var_pool", (2, 26, 24, 8), {"window": 12}),
-    "GPU tiles": ("gpu", tiles.Tiles, "fold", "var_pool", (2, 14, 13, 2), {"window": (4, 3)}),
+    "CPU tiles of products": ("cpu", tiles.Tiles, "split", "prod_pool", (2, 26, 24, 8), {"window": 12}),
+    "tiles in two passes": ("cpu", moments.SecondMoment, "two_passes", "var_pool", (2, 26, 24, 8), {"window": 12}),
+    "GPU tiles": ("gpu", tiles.Tiles, "fold", "avg_pool", (2, 14, 13, 2), {"window": (4, 3)}),
     "GPU windows": ("gpu", xla.XlaWindows, "_reduce_window", "avg_pool", (2, 30, 30, 2), {"window": 9, "strides": 4}),
     "TPU scatter": ("tpu", tpu, "_select_and_scatter", "max_pool", (2, 11, 12, 3), STEM),
     "slabs": ("cpu", axes, "_merge_slabs", "reduce_max", (3, 67, 9), {"axis": 1}),
@@ -51,7 +54,8 @@ PATHS = {
     "lanes of bins": ("cpu", bins, "split_axis", "adaptive_max_pool", (2, 101, 3), {"output_size": 2}),
     "GPU bins": ("gpu", bins, "bin_positions", "adaptive_avg_pool", (2, 11, 7, 3), {"output_size": 3}),
     "TPU bins": ("tpu", bins, "_by_slices", "adaptive_avg_pool", (2, 11, 3, 3), {"output_size": 7}),
-    "buckets": ("cpu", segments, "split_axis", "segment_mean", (2500, 2), IDS),
+    "accumulators": ("cpu", accumulators.Accumulators, "sums", "segment_mean", (2500, 2), IDS),
+    "doubles": ("gpu", scatters.GpuSegments, "add_long_segments", "segment_var", (2500, 2), IDS),
     "network": ("cpu", ranking, "_ranked", "pool:quantile", (2, 21, 26, 1), {"window": 4, **SLIDING, **RAGGED}),
     "bisection": ("cpu", ranking.Bisection, "scatter", "pool:quantile", (2, 21, 26, 1), {"window": (3, 19), **SLIDING, **RAGGED}),
     "sorting in turns": ("gpu", chunks.Chunks, "_plans", "pool:quantile", (2, 21, 26, 2), {"window": (5, 23), "strides": (1, 2), "padding": "same", **RAGGED}),

@@ -31,7 +31,9 @@ each_container = pytest.mark.parametrize("wrap", [Series, big_endian, list, np.a
 @each_container
 def test_wide_integers_do_not_wrap_into_range(wrap):
     x, wide = np.float32([1, 2, 4, 8]), wrap([0, 2**32, 1, 2**32 + 1])
-    assert jaxops.segment_sum(x, wide, 2).tolist() == [1, 4]
+    assert jaxops.segment_sum(x, wrap([0, -(2**32), 1, 1 - 2**32]), 2).tolist() == [1, 4]
+    with pytest.raises(ValueError, match="-1"):
+        jaxops.segment_sum(x, wide, 2)
     assert jaxops.max_unpool(x, wide, 2).tolist() == [1, 4]
     assert jaxops.reduce_sum(x, mask=wide) == 14
     for call in (jaxops.reduce_var, lambda lengths: jaxops.pool_lengths(lengths, 2)):

@@ -10,8 +10,10 @@ import pytest
 from compare import assert_close, interpreted, training_step, under_each_method
 
 import jaxops
-from jaxops._kernels.core.barriers import CPU_NEEDS_FENCE, NoBarrier
+from jaxops._kernels.core.barriers import NoBarrier
+from jaxops._kernels.core.workarounds import CPU_NEEDS_FENCE
 from jaxops._kernels.methods import choice
+from jaxops._kernels.routines import primitive
 
 X = jax.ShapeDtypeStruct((2, 16, 16, 8), "float32")
 STEM = functools.partial(jaxops.max_pool, window=3, strides=2, padding=1)
@@ -72,14 +74,18 @@ def test_what_reads_its_input_twice_has_it_computed_once():
     assert products(lambda x: jaxops.reduce_var(x, 1)) == 1
 
 
-def test_the_tpu_adds_the_cotangents_of_a_max_in_their_own_dtype():
+def test_every_platform_widens_the_cotangents_of_a_max():
     x = jnp.zeros((25, 25), "bfloat16").at[12, 12].set(1)
 
     def sent(x):
         y, backward = jax.vjp(lambda x: jaxops.max_pool(x, (13, 13), strides=1), x)
         return backward(jnp.full_like(y, 0.1))[0][12, 12].astype("float32")
 
-    *widened, narrow = under_each_method(sent, x, methods=("plain", "cpu", "gpu", "tpu"))
-    assert_close(np.float32(widened).astype(jnp.bfloat16), [16.9] * 3)
-    specified = interpreted(lambda x: sent(x.astype("bfloat16")), np.float32(x), platform="tpu")
-    assert narrow == specified > 18
+    found = under_each_method(sent, x, methods=("plain", "cpu", "gpu", "tpu"))
+    found.append(interpreted(lambda x: sent(x.astype("bfloat16")), np.float32(x), platform="tpu"))
+    assert_close(np.float32(found).astype(jnp.bfloat16), [16.9] * 5)
+    assert len({float(y) for y in found}) == 1
+
+
+def test_the_guards_for_sharding_stay_on_if_jax_stops_saying_how_many_devices_there_are():
+    assert primitive._devices(object()) > 1

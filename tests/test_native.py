@@ -15,9 +15,11 @@ from pathlib import Path
 import catalogue
 import generate
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from compare import assert_close, check_values_and_gradient
+from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxops
@@ -33,7 +35,15 @@ ROLLING = {"strides": 1, "padding": "causal", "axes": 1}
 
 
 def segments(length, count):
-    return {"segment_ids": RNG.integers(-1, count + 1, length), "num_segments": count}
+    return {"segment_ids": jnp.asarray(RNG.integers(-1, count + 1, length)), "num_segments": count}
+
+
+def other(*shape):
+    return {"other": generate.second_series(RNG, shape)}
+
+
+def running(shape, axis):
+    return {"axis": axis, "resets": RNG.random(shape) < 0.005}
 
 
 # Each is long enough for several chunks and several threads, and ends with a part of a vector.
@@ -73,6 +83,42 @@ CALLS = {
         (900, 5),
         segments(900, 300) | {"ddof": 3, "empty": 7.0},
     ),
+    "sliding maxima": ("max_pool", (3, 1500, 3), {"window": 21, **ROLLING}),
+    "sliding weighted variances": (
+        "var_pool",
+        (3, 1500, 1),
+        {"window": 21, "weights": RNG.integers(0, 3, (1, 1500)), **ROLLING},
+    ),
+    "sliding correlations": (
+        "pool:corr",
+        (3, 1500, 1),
+        {"window": 21, **other(3, 1500, 1), **ROLLING},
+    ),
+    "covariances of rows": ("reduce:cov", (19, 2100), {"axis": 1, **other(1, 2100)}),
+    "correlations of segments": (
+        "segment_reduce:corr",
+        (900, 11),
+        segments(900, 11) | other(900, 1),
+    ),
+    **{
+        f"running {reduction} of {label}": (
+            f"cumulative:{reduction}",
+            shape,
+            running(shape, axis) | own,
+        )
+        for label, shape, axis in [
+            ("one series", (1100, 1), 0),
+            ("rows", (19, 140), 1),
+            ("columns", (70, 43), 0),
+        ]
+        for reduction, own in [
+            ("max", {}),
+            ("sum", {"decay": 0.99, "reverse": True}),
+            ("mean", {"decay": RNG.uniform(0.8, 1, shape).astype("float32")}),
+            ("std", {"decay": 0.97, "ddof": 1, "reverse": True}),
+            ("corr", other(*shape)),
+        ]
+    },
 }
 
 
@@ -122,9 +168,39 @@ def kernels_of(function, *arguments):
 
 
 def test_a_variance_needs_no_pass_to_count():
-    options = segments(99, 7) | {"min_count": 3, "empty": np.nan}
+    options = segments(999, 7) | {"min_count": 3, "empty": np.nan}
     spread = functools.partial(jaxops.segment_std, **options)
-    assert kernels_of(spread, np.ones(99, "float32")) == ["moments"]
+    assert kernels_of(spread, np.ones(999, "float32")) == ["moments"]
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (jaxops.reduce_var, (20,)),
+        (lambda x: jaxops.segment_mean(x, np.arange(8) % 3, 3), (8,)),
+        (lambda x: jaxops.segment_reduce(x, "median", np.arange(300), 10**5), (300,)),
+        (lambda x: jaxops.segment_sum(x, jnp.int32(x), 3), (1000, 8)),
+    ],
+)
+def test_no_kernel_is_called_for_work_that_is_small_or_sparse(call, shape):
+    assert not is_compiled(call, np.ones(shape, "float32"))
+
+
+@pytest.mark.parametrize("reduction", ["std", "corr", "max"])
+def test_the_backward_pass_of_a_long_window_is_one_kernel(reduction):
+    def gradient(x, g):
+        op = functools.partial(jaxops.pool, reduction=reduction, window=50, **ROLLING)
+        return jax.vjp(lambda x: op((x, g) if reduction == "corr" else x), x)[1](g)
+
+    x = np.ones((2, 500), "float32")
+    assert kernels_of(gradient, x, x) == ["max" if reduction == "max" else "moments"]
+
+
+def test_the_median_of_subnormal_numbers():
+    x = RNG.permutation(np.arange(1, 4098, dtype=np.int32)).view(np.float32)
+    median = functools.partial(jaxops.reduce, reduction="median", method="lower")
+    assert is_compiled(median, x)
+    assert np.asarray(median(x)).view(np.int32) == 2049
 
 
 @pytest.mark.parametrize("p", [2, 3])
@@ -165,7 +241,7 @@ def test_pure_jax_serves_the_rest():
     def spread(x):
         return jaxops.std_pool(x, 16, **ROLLING)
 
-    x = np.ones((4, 64), np.float32)
+    x = np.ones((4, 256), np.float32)
     split = NamedSharding(Mesh(jax.devices("cpu"), "a"), PartitionSpec("a"))
     assert is_compiled(spread, x)
     assert is_compiled(jax.vmap(spread), x[None])
@@ -205,20 +281,38 @@ def test_neither_the_threads_nor_the_instruction_set_change_a_bit(build):
 
 
 def test_they_can_be_turned_off():
-    asked = "jaxops.has_native_kernels(), is_compiled(jaxops.reduce_var, np.ones(99, 'float32'))"
+    asked = "jaxops.has_native_kernels(), is_compiled(jaxops.reduce_var, np.ones(999, 'float32'))"
     assert in_another_process("", asked, JAXOPS_NATIVE="0") == (False, False)
 
 
 def test_a_refused_library_leaves_jax_working(tmp_path):
-    """JAX refuses it here because a copy has taken its name, before any backend has started."""
+    """This jaxlib seems to be an unknown one, and refuses it because a copy has taken its name."""
     copy = shutil.copy(Path(library.__file__).with_name("baseline.so"), tmp_path)
     before = f"""
-import ctypes, jax, jaxops
-taken = jax.ffi.pycapsule(ctypes.CDLL({copy!r})[{library.TARGET!r}])
+import ctypes, jax, jaxlib.version
+taken = jax.ffi.pycapsule(ctypes.CDLL({copy!r})[{library.SYMBOL!r}])
 jax.ffi.register_ffi_target({library.TARGET!r}, taken, platform="cpu")
+real, jaxlib.version.__version_info__ = jaxlib.version.__version_info__, (99, 0, 0)
+import jaxops
 assert not jaxops.has_native_kernels()
+jaxlib.version.__version_info__ = real
 """
-    assert in_another_process(before, "float(jaxops.reduce_var([1, 3] * 32))") == 1
+    assert in_another_process(before, "float(jaxops.reduce_var([1, 3] * 320))") == 1
+
+
+def test_a_stored_executable_runs_after_no_more_than_the_import(tmp_path):
+    x = np.float32([1, 3] * 320)
+    assert is_compiled(jaxops.reduce_var, x)
+    stored = serialize_executable.serialize(jax.jit(jaxops.reduce_var).lower(x).compile())
+    (tmp_path / "program").write_bytes(pickle.dumps((stored, x)))
+    script = """
+import pickle, jax, jaxops
+from jax.experimental.serialize_executable import deserialize_and_load
+stored, x = pickle.load(open("program", "rb"))
+assert deserialize_and_load(*stored, execution_devices=jax.devices()[:1])(x) == 1
+"""
+    variables = os.environ | {"PYTHONPATH": str(Path(jaxops.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=variables, check=True)
 
 
 @pytest.mark.parametrize("columns", [1, 5])
@@ -228,17 +322,20 @@ def test_a_long_segment_among_many_is_summed_accurately(columns):
     assert_close(total, x.sum(0, np.float64))
 
 
-def raw(kernel, groups, operands, results, length=8, size=8, stride=1, lo=0):
+def raw(kernel, groups, operands, results, names="x mask ids", **attributes):
     """A call that goes round the checks in Python."""
     assert jaxops.has_native_kernels()
     types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
-    numbers = {"length": length, "size": size, "stride": stride, "lo": lo, "ddof": 0, "least": 0}
+    attributes = {"length": 8, "size": 8, "stride": 1, "lo": 0} | attributes
+    attributes["names"] = " ".join(names.split()[: len(operands)])
     call = jax.ffi.ffi_call(library.TARGET, types)
-    return [np.asarray(y) for y in call(*operands, kernel=kernel, groups=groups, **numbers)]
+    return [np.asarray(y) for y in call(*operands, kernel=kernel, groups=groups, **attributes)]
 
 
 X, ALL = np.arange(8, dtype="float32").reshape(1, 8, 1), np.ones((1, 1, 1), bool)
 ZERO, ONE_FLOAT = np.zeros((1, 1, 1), np.int32), [((1, 1, 1), "float32")]
+LIKE_X = [(X.shape, "float32")]
+BACKWARD = {"names": "x mask cotangent everything", "outputs": 8}
 WILD = np.int32([-(2**31), 2**31 - 1, -1, 2, 1, 0, 2**30, 1]).reshape(1, 8, 1)
 
 
@@ -256,6 +353,7 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
         "windows",
         [X, ALL, WILD],
         [((1, 8, 1), "float32"), ((1, 8, 1), "int32")],
+        names="x mask rank",
         size=size,
         lo=lo,
     )
@@ -271,9 +369,15 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
         ("no such kernel", "mode", "axes", [X, ALL], ONE_FLOAT, {}),
         ("no such kernel", "sum", "axes", [X, ALL], ONE_FLOAT, {}),
         ("no such kernel", "product", "windows", [X, ALL], ONE_FLOAT, {}),
-        ("arrays are missing", "moments", "axes", [X], ONE_FLOAT, {}),
-        ("ids are missing", "sum", "segments", [X, ALL], ONE_FLOAT, {}),
-        ("neither float32", "moments", "axes", [WILD, ALL], ONE_FLOAT, {}),
+        ("operand is missing", "moments", "axes", [X], ONE_FLOAT, {}),
+        ("operand is missing", "sum", "segments", [X, ALL], ONE_FLOAT, {}),
+        ("not float32", "moments", "axes", [ALL, ALL], ONE_FLOAT, {}),
+        ("no such kernel", "moments", "axes", [WILD, ALL], [((1, 1, 1), "int32")], {}),
+        ("do not match the operands", "moments", "axes", [X, ALL], ONE_FLOAT, {"names": "x"}),
+        ("do not suit", "sum", "prefixes", [X, ALL, X], LIKE_X, {"names": "x mask other"}),
+        ("at each position", "sum", "prefixes", [X, ALL], ONE_FLOAT, {}),
+        ("no such gradient", "mean", "prefixes", [X, ALL, X], LIKE_X, BACKWARD | {"wanted": "2"}),
+        ("stride of 1", "max", "windows", [X, ALL, X, ALL], LIKE_X, BACKWARD | {"stride": 2}),
         ("dtype is wrong", "moments", "axes", [X, X], ONE_FLOAT, {}),
         ("dtype is wrong", "moments", "axes", [X, ALL], [((1, 1, 1), "int8")], {}),
         ("rank is wrong", "moments", "axes", [X[0], ALL], ONE_FLOAT, {}),
@@ -282,8 +386,8 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
         ("no positions", "moments", "axes", [X[:, :0], ALL], ONE_FLOAT, {"length": 0}),
         ("one output", "moments", "axes", [X, ALL], [((1, 2, 1), "float32")], {}),
         ("differ in shape", "moments", "axes", [X, ALL], [*ONE_FLOAT, ((1, 1, 2), "float32")], {}),
-        ("too many results", "moments", "axes", [X, ALL], ONE_FLOAT * 4, {}),
-        ("match the ranks", "select", "axes", [X, ALL, ZERO], ONE_FLOAT * 3, {}),
+        ("too many results", "moments", "axes", [X, ALL], ONE_FLOAT * 9, {}),
+        ("the ranks", "select", "axes", [X, ALL, ZERO], ONE_FLOAT * 3, {"names": "x mask rank"}),
         ("no integers", "moments", "windows", [X, ALL], [((1, 1, 1), "int32")], {}),
         ("no stride", "moments", "windows", [X, ALL], ONE_FLOAT, {"stride": 0}),
         ("too many to number", "moments", "windows", [X, ALL], ONE_FLOAT, {"size": 2**40}),

@@ -12,7 +12,7 @@ NAMES = [name for name in catalogue.CHECKED if catalogue.OPS[name].kind is kinds
 
 
 def pool(name, x, ids, count):
-    options = catalogue.own_options(name)
+    options = catalogue.own_options(name, x.shape)
     return catalogue.function(name)(x, segment_ids=ids, num_segments=count, **options)
 
 
@@ -39,7 +39,7 @@ def test_a_product_has_each_factor_once_however_its_segment_falls(length):
         [row[own == i].prod(dtype=np.int32) for i in range(20)]
         for row, own in zip(x, ids, strict=True)
     ]
-    for y in under_each_method(lambda x: jaxops.segment_prod(x, ids, 20), x):
+    for y in under_each_method(lambda x: jaxops.segment_prod(x, jnp.asarray(ids), 20), x):
         assert y.tolist() == expected
 
 
@@ -47,13 +47,14 @@ def test_a_product_has_each_factor_once_however_its_segment_falls(length):
 def test_ids_of_any_integer_dtype(dtype):
     ids = np.array([0, 100, 100, np.iinfo(dtype).max - 127], dtype)
     expected = np.bincount(np.minimum(ids.astype(int), 300), [1, 2, 4, 8], 301)[:300]
-    assert_close(jaxops.segment_sum(np.float32([1, 2, 4, 8]), ids, 300), expected)
+    with jax.enable_x64():
+        assert_close(jaxops.segment_sum(np.float32([1, 2, 4, 8]), jnp.asarray(ids), 300), expected)
 
 
 @pytest.mark.parametrize(("length", "count"), [(0, 2), (3, 0)])
 @pytest.mark.parametrize("name", NAMES)
 def test_no_elements_or_no_segments(name, length, count):
-    x, ids = jnp.ones((length, 2)), np.zeros(length, int)
+    x, ids = jnp.ones((length, 2)), jnp.zeros(length, int)
     y, backward = jax.vjp(lambda x: pool(name, x, ids, count), x)
     blank = getattr(catalogue.OPS[name].formula, "empty", 0)
     assert_close(y, np.full((length if "soft" in name else count, 2), blank))

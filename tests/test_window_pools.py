@@ -101,7 +101,7 @@ def test_max_keeps_one_byte_per_output(window, strides):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        (name, catalogue.own_options(name))
+        (name, catalogue.own_options(name, (9,)))
         for name, entry in catalogue.OPS.items()
         if entry.kind is kinds.Windows
     ]

@@ -4,19 +4,21 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxops._ops import cells, operands
+from jaxops._ops import cells
+from jaxops._ops.checks import operands
 from jaxops._plan import arguments, filters, regions
 from jaxops._plan.arguments import Config, OutputShape, ShapeLike
 
 # The options that do not size the output. Each means the same in every layer that has it.
 PARSERS: dict[str, Any] = {
-    **dict.fromkeys(("learn_p", "aligned", "indices_are_sorted"), arguments.flag),
+    **dict.fromkeys(("learn_p", "aligned", "indices_are_sorted", "reverse"), arguments.flag),
+    "decay": lambda name, value: operands.as_tuples(name, value, arguments.number),
     "value": lambda name, value: operands.as_tuples(name, value, arguments.number),
     "footprint": lambda name, value: operands.as_tuples(
         name, operands.footprint(value), arguments.flag
     ),
     "tap_weights": lambda name, value: operands.as_tuples(name, value, arguments.number),
-    "padding_mode": lambda _, value: filters.padding_mode(value),
+    "padding_mode": lambda _, value: filters.padding_mode(value, None),
     "spatial_scale": lambda _, value: regions.spatial_scale(value),
     "reduction": lambda _, value: cells.parse_reduction(value),
 }

@@ -10,12 +10,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array, lax
-
 import jaxops
 from jaxops._layers import layout, pools
 from jaxops._layers.base import LayerConfig
+from jaxops._ops.checks import operands
 from jaxops._ops.keywords import documented_arguments
 from jaxops._plan.errors import BadType, misfit, public_method
 from jaxops._plan.windows import Geometry
@@ -80,7 +78,7 @@ def _delegating(method: Callable[..., Any], layer: type) -> Callable[..., Any]:
     def delegate(self: Any, *args: Any, **kwargs: Any) -> Any:
         config = config_of(self)
         if method.__name__ == "__call__" and getattr(self, "learn_p", False):
-            config._store(p=_at_least_one(self._learned_exponent()))
+            config._store(p=operands.learned_exponent(self._learned_exponent()))
         return method(config, *args, **kwargs)
 
     delegate.__qualname__ = f"{layer.__name__}.{method.__name__}"
@@ -91,12 +89,6 @@ def _delegating(method: Callable[..., Any], layer: type) -> Callable[..., Any]:
 def config_of(layer: Any) -> LayerConfig:
     fields = dataclasses.fields(layer._config_class)
     return layer._config_class(**{field.name: getattr(layer, field.name) for field in fields})
-
-
-def _at_least_one(p: Array) -> Array:
-    """`max(p, 1)`, with the gradient of `p` itself, so that it can always climb back above 1."""
-    fixed = lax.stop_gradient(p)
-    return jnp.maximum(fixed, 1) + (p - fixed)
 
 
 @public_method

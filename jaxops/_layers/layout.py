@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 import jaxops
 from jaxops._layers.base import LayerConfig, OfOneShape
-from jaxops._ops.operands import Numbers
+from jaxops._ops.checks.operands import Numbers
 from jaxops._plan import arguments, padding, regions
 from jaxops._plan.arguments import Ints, OutputShape, Pads, Scales, ShapeLike, Sizes
 from jaxops._plan.axes import parse_axes

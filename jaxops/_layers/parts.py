@@ -12,13 +12,15 @@ from typing_extensions import TypeVar
 
 import jaxops
 from jaxops._layers.base import LayerConfig, OfOneShape
-from jaxops._ops import cells, operands
+from jaxops._ops import cells
+from jaxops._ops.checks import operands
+from jaxops._ops.checks.operands import Indexed, Numbers
 from jaxops._ops.keywords import Interpolation, Reducing
-from jaxops._ops.operands import Indexed, Numbers
+from jaxops._plan import filters
 from jaxops._plan.arguments import Ints, OutputShape, ShapeLike, Sizes
 from jaxops._plan.bins import adaptive_options
 from jaxops._plan.errors import BadType, BadValue
-from jaxops._plan.padding import CopyMode
+from jaxops._plan.padding import CopyModes
 from jaxops._plan.reductions import global_options, reduce_options
 from jaxops._plan.windows import WindowOptions
 
@@ -34,6 +36,11 @@ class Arrays(TypedDict, total=False):
 
     mask: ArrayLike | None
     weights: ArrayLike | None
+
+
+class RunningArrays(Arrays, total=False):
+    resets: ArrayLike | None
+    decay: Numbers | None
 
 
 class Example(NamedTuple):
@@ -89,7 +96,7 @@ class Cell(LayerConfig):
         options.pop("learn_p", None)
         if arrays.get("weights") is None:
             arrays.pop("weights", None)
-        return type(self).function(x, **options, **arrays)
+        return type(self).function(x, **options | arrays)
 
 
 class OverOneShape(OfOneShape, Cell):
@@ -105,7 +112,7 @@ class OverWindows(WindowOptions, OverOneShape):
     _: KW_ONLY
     footprint: Numbers | None = None
     tap_weights: Numbers | None = None
-    padding_mode: CopyMode | None = None
+    padding_mode: CopyModes = None
 
     def _parsed(self) -> Any:
         return self.parsed()
@@ -113,6 +120,7 @@ class OverWindows(WindowOptions, OverOneShape):
     def check(self) -> None:
         super().check()
         cells.check_takes(self._reduction(), self.tap_weights)
+        filters.padding_mode(self.padding_mode, self.padding)
         window = self.parsed().window
         checks = {"footprint": operands.flat_footprint, "tap_weights": operands.tap_weights}
         for name, check in checks.items():

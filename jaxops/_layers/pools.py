@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Unpack, overload
 
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -18,12 +19,17 @@ from jaxops._layers.parts import (
     OverBins,
     OverSpace,
     OverWindows,
+    RunningArrays,
     Weighted,
     WithDdof,
 )
+from jaxops._ops import cells
+from jaxops._ops.checks import decays
+from jaxops._ops.checks.operands import Indexed, Numbers
 from jaxops._ops.keywords import Interpolation
-from jaxops._ops.operands import Indexed, Numbers
+from jaxops._plan import arguments
 from jaxops._plan.arguments import OutputShape, ShapeLike
+from jaxops._plan.prefixes import prefix_plan
 
 
 @dataclass(kw_only=True)
@@ -103,6 +109,58 @@ class SegmentPool(AnyOptions[Indices]):
         return self._apply(
             x, segment_ids=segment_ids, num_segments=num_segments, mask=mask, weights=weights
         )
+
+
+@dataclass
+class Cumulative(AnyOptions[Indices]):
+    """`jaxops.cumulative` as a layer. With `learn_p`, it learns `p` as `GeMPool` does.
+
+    Its call takes the arrays: `resets`, `mask`, `weights`, and a `decay` in place of the layer's.
+
+    Examples:
+        >>> jaxops.nnx.Cumulative("sum", 0, decay=0.5)(jnp.array([4.0, 0.0, 1.0])).tolist()
+        [4.0, 2.0, 2.0]
+    """
+
+    function = jaxops.cumulative
+    axis: int | None = None
+    _: KW_ONLY
+    reverse: bool = False
+    decay: Numbers | None = None
+
+    def _parsed(self) -> None:
+        cells.check_runs(self.reduction, decays=self.decay is not None)
+        if self.axis is not None:
+            arguments.integer("axis", self.axis)
+        if self.decay is not None:
+            decays.given(self.decay, np.shape(self.decay), cells.takes_any_decay(self.reduction))
+
+    def output_shape(self, input_shape: ShapeLike) -> OutputShape:
+        """The shape that a call gives for `input_shape`, in which `None` is an unknown size."""
+        shape = arguments.shape(input_shape, "input_shape")
+        return prefix_plan(shape, self.axis, self.reverse).output_shape
+
+    @overload
+    def __call__(
+        self: "Cumulative[Literal[False]]", x: Any, **arrays: Unpack[RunningArrays]
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self: "Cumulative[Literal[True]]", x: Any, **arrays: Unpack[RunningArrays]
+    ) -> Indexed: ...
+    @overload
+    def __call__(self, x: Any, **arrays: Unpack[RunningArrays]) -> Array | Indexed: ...
+    def __call__(
+        self,
+        x: Any,
+        *,
+        resets: ArrayLike | None = None,
+        decay: Numbers | None = None,
+        mask: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Array | Indexed:
+        decay = self.decay if decay is None else decay
+        return self._apply(x, resets=resets, decay=decay, mask=mask, weights=weights)
 
 
 @dataclass

@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
+from jaxops._ops.checks.operands import ArrayOrPair
 from jaxops._ops.keywords import BinOptions, Names, OwnOptions, Reducing, taking_any_reduction
 from jaxops._ops.windows import pool
 from jaxops._plan.arguments import Ints, Sizes
@@ -14,7 +15,7 @@ from jaxops._plan.bins import adaptive_options
 
 @taking_any_reduction
 def adaptive_pool(
-    x: ArrayLike,
+    x: ArrayOrPair,
     reduction: Reducing,
     output_size: Sizes,
     *,
@@ -38,7 +39,8 @@ def adaptive_pool(
         >>> jaxops.adaptive_pool(jnp.array([1.0, 9.0, 2.0, 4.0, 8.0]), "median", 2).tolist()
         [2.0, 4.0]
     """
-    return cells.apply(x, reduction, adaptive_options(output_size, axes).plan, options)
+    plan_for = adaptive_options(output_size, axes).plan
+    return cells.apply(x, reduction, plan_for, options, axes_from=(axes, output_size))
 
 
 named = Names(pool, adaptive_pool)

@@ -6,17 +6,24 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxops._kernels.core.dtypes import real_dtype, wide_dtype
 from jaxops._kernels.reductions import table
 from jaxops._kernels.reductions.record import REQUIRED, SHARED, Option, Reduction
 from jaxops._kernels.routines.dispatch import stays_explicit
-from jaxops._ops import functions, operands
+from jaxops._kernels.routines.onnx import is_wanted, not_taught
+from jaxops._ops import functions
+from jaxops._ops.checks import host, operands
+from jaxops._ops.checks.decays import GivenDecay
+from jaxops._ops.checks.guessing import unless_mapped
 from jaxops._plan import arguments
 from jaxops._plan.bins import BinPlan
-from jaxops._plan.errors import BadType, name_errors
+from jaxops._plan.errors import BadType, BadValue, name_errors
 from jaxops._plan.filters import FilterPlan
 from jaxops._plan.plans import Plan
+from jaxops._plan.prefixes import PrefixPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import MAX_SIZE, Shape, check_indices_fit, known_product
 from jaxops._plan.windows import WindowPlan
@@ -24,11 +31,13 @@ from jaxops._plan.windows import WindowPlan
 ALIASES = {"avg": "mean"}
 
 
-class Weighed(NamedTuple):
-    """What stands in for a plan whose taps have weights."""
+class Grouped(NamedTuple):
+    """A plan, with what some kinds of group take beside it."""
 
-    plan: FilterPlan
-    tap_weights: Array
+    plan: Any
+    tap_weights: Array | None = None
+    taps_on_host: Any = None  # their values, if they came as a host array
+    decay: GivenDecay | None = None
 
 
 def parse_reduction(reduction: Any) -> Any:
@@ -84,24 +93,66 @@ def check_takes(reduction: Any, tap_weights: Any) -> None:
         )
 
 
-def apply(
-    x: Any, reduction: Any, plan_for: Callable[[Shape], Any], given: Mapping[str, Any]
-) -> Any:
-    """Reduce the groups that `plan_for(x.shape)` describes."""
-    record, x = record_of(reduction), operands.unmasked(x, given.get("mask"))
+def check_runs(reduction: Any, *, decays: bool) -> None:
+    """Refuse a reduction that cannot be taken over prefixes, or cannot decay."""
+    if not record_of(reduction).has_running_form:
+        raise BadValue(
+            f"{label(reduction)} cannot be taken as a running statistic; use rolling, with a "
+            "window as long as the series and min_count=1"
+        )
+    if decays and not record_of(reduction).takes_decay:
+        takers = [name for name, record in table.REDUCTIONS.items() if record.takes_decay]
+        raise BadValue(f"{label(reduction)} cannot decay; that is for {', '.join(takers)}")
+
+
+def takes_any_decay(reduction: Any) -> bool:
+    return record_of(reduction).takes_decay == "any"
+
+
+def check_frequencies(reduction: Any, name: str, weights: Any, mask: Any) -> None:
+    fix = f"{label(reduction)} takes its weights as frequencies, so pass 0 or more"
+    host.check_not_negative(name, weights, mask, fix)
+
+
+def operand(record: Reduction, x: Any) -> Any:
+    """`x` as the array, the pair or the pytree that the reduction takes."""
     if record.dtype is None:
-        x = operands.arrays(x)
+        return operands.arrays(x)
+    if record.takes_pair:
+        return operands.pair(x)
+    return operands.array("x", x) if record.takes_complex else operands.ordered(x)
+
+
+def apply(
+    x: Any,
+    reduction: Any,
+    groups_for: Callable[[Shape], Any],
+    given: Mapping[str, Any],
+    axes_from: tuple[Any, Any] | None = None,
+) -> Any:
+    """Reduce the groups that `groups_for(x.shape)` describes, as a plan or as a `Grouped`.
+
+    An op that may guess its axes passes `axes_from`, which is its `axes` and its second argument.
+    """
+    record = record_of(reduction)
+    if record.takes_pair and isinstance(x, (tuple, list)):
+        as_given: Any = [operands.unmasked(entry, given.get("mask")) for entry in x]
     else:
-        x = operands.array("x", x) if record.takes_complex else operands.ordered(x)
-    plan = plan_for(jax.tree.leaves(x)[0].shape)
-    plan, tap_weights = plan if isinstance(plan, Weighed) else (plan, None)
+        as_given = operands.unmasked(x, given.get("mask"))
+    x = operand(record, as_given)
+    groups = groups_for(jax.tree.leaves(x)[0].shape)
+    plan, tap_weights, taps_on_host, decay = (
+        groups if isinstance(groups, Grouped) else Grouped(groups)
+    )
+    x = unless_mapped(x, *axes_from) if axes_from else x
     check_takes(reduction, tap_weights)
     has_windows = isinstance(plan, (WindowPlan, FilterPlan))
     options = with_defaults(reduction, given, has_windows=has_windows)
-    mask, weights = (
-        operands.mask(options["mask"], plan),
-        operands.weights(options.get("weights"), plan),
-    )
+    mask = operands.mask(options["mask"], plan)
+    weights = operands.weights(options.get("weights"), plan)
+    if record.weights_are_frequencies:
+        check_frequencies(reduction, "weights", options.get("weights"), options["mask"])
+        check_frequencies(reduction, "tap_weights", taps_on_host, None)
     static, traced = _own_options(record, options, plan)
     if static.get("return_indices"):
         check_indices_fit("return_indices=True", plan.shape, plan.axes)
@@ -112,11 +163,23 @@ def apply(
     run = functools.partial(cast(Any, table.cell), plan, x, mask, weights, tap_weights, **fixed)
     if record.dtype is None:
         return _run_function(run, record, x, options["empty"])
-    if (empty := options["empty"]) is not None:
-        dtype = record.dtype(*(a.dtype for a in jax.tree.leaves((x, weights, tap_weights))))
-        empty = operands.fill("empty", empty, dtype)
-    results = run(empty, traced, reduction=_direct(record))
+    empty, factors = options["empty"], [a.dtype for a in jax.tree.leaves((x, weights, tap_weights))]
+    dtype = record.dtype(*factors, *([decay.dtype] if decay else []))
+    if record.picks(options) and not host.is_nan(empty):
+        dtype = x.dtype
+    elif record.picks(options):
+        host.check_not_rounded(as_given, options["mask"], dtype)
+    if is_wanted() and (isinstance(plan, PrefixPlan) or record.takes_pair):
+        raise not_taught("running statistics, covariances or correlations")
+    factor = decay and decay.cast(_decay_dtype(record, dtype), len(plan.shape))
+    empty = None if empty is None else operands.fill("empty", empty, dtype)
+    results = run(factor, empty, traced, reduction=_direct(record), dtype=dtype)
     return results if record.stacked(options) is None else jnp.stack(results)
+
+
+def _decay_dtype(record: Reduction, dtype: np.dtype) -> np.dtype:
+    """That in which a reduction with a result of `dtype` works with its decay."""
+    return wide_dtype(dtype if record.takes_decay == "any" else real_dtype(dtype))
 
 
 @functools.cache
@@ -144,7 +207,14 @@ def _run_function(run: Any, record: Reduction, x: Any, empty: Any) -> Any:
     trial = functions.try_out(record, x, apply)
     blanks = [operands.fill("empty", 0 if empty is None else empty, d) for d in trial.dtypes]
     with stays_explicit(trial.closes_over_explicit_mesh):
-        return run(blanks, {}, reduction=functions.on_any_groups(record, apply), fresh=True)
+        return run(
+            None,
+            blanks,
+            {},
+            reduction=functions.on_any_groups(record, apply),
+            dtype=None,
+            fresh=True,
+        )
 
 
 def _within_int32(reduction: Any, plan: Plan, x: Any) -> Any:

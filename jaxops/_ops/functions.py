@@ -13,9 +13,10 @@ from jax.typing import ArrayLike
 
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.guards import Guarded
+from jaxops._kernels.groups.partitions import SegmentGroups
 from jaxops._kernels.reductions.record import Groups, Reduction
 from jaxops._kernels.routines.dispatch import observer
-from jaxops._ops import operands
+from jaxops._ops.checks import mixing, operands
 from jaxops._plan.errors import BadType, BadValue
 from jaxops._plan.segments import SegmentPlan
 from jaxops._plan.sizes import Shape
@@ -23,8 +24,8 @@ from jaxops._plan.sizes import Shape
 Apply = Callable[..., Any]
 """`cells.apply`, by which a function's own reductions are checked and run."""
 # Real shapes cannot always tell elements from results, and those of this trial can.
-ELEMENTS: Shape = (3,)
-RESULTS: Shape = (2,)
+ELEMENTS: Shape = (mixing.ELEMENTS,)
+RESULTS: Shape = (mixing.RESULTS,)
 
 
 def is_own(reduction: Any) -> bool:
@@ -53,7 +54,8 @@ class _CheckedGroups(Groups):
         advice = "pass elements, such as x or groups.expand(results)"
         return _shaped(f"groups.reduce's {name}", value, self._plan.shape, advice)
 
-    def reduce(self, values: ArrayLike, name: str, **options: Any) -> Array:
+    @jax.named_scope(mixing.SCOPE)
+    def reduce(self, values: Any, name: str, **options: Any) -> Array:
         if callable(name):
             raise BadType("groups.reduce takes a name; call the other function with (groups, x)")
         for key, value in options.items():
@@ -67,15 +69,21 @@ class _CheckedGroups(Groups):
         mask = self._guarded.groups.mask
         if options.get("mask") is not None:
             mask = operands.flags(options["mask"]).astype(bool) & (True if mask is None else mask)
-        values, options = self._elements("values", values), options | {"mask": mask}
+        if isinstance(values, (tuple, list)):  # a pair
+            values = [self._elements("values", entry) for entry in values]
+        else:
+            values = self._elements("values", values)
+        options |= {"mask": mask}
         y = self._apply(values, name, lambda _: self._plan, options)
         return self._guarded.results(y.reshape(self._plan.pooled_shape))
 
+    @jax.named_scope(mixing.SCOPE)
     def expand(self, results: ArrayLike) -> Array:
         advice = "pass results, such as those of groups.reduce"
         y = _shaped("groups.expand's results", results, self._plan.pooled_shape, advice)
         return self._guarded.expand(y)
 
+    @jax.named_scope(mixing.SCOPE)
     def count(self) -> Array:
         return self._guarded.results(self._guarded.groups.count(np.int32))
 
@@ -116,8 +124,10 @@ def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
     """Trace a user's function, which also shows whether it is well formed."""
 
     def trial(x: Any) -> Any:
-        plan = SegmentPlan(ELEMENTS, 0, RESULTS[0], ids=jnp.arange(3, dtype=np.int32) // 2)
-        found = jax.tree.leaves(record.form(_CheckedGroups(Guarded(Grouping(plan)), apply), x))
+        with jax.named_scope(mixing.SCOPE):
+            plan = SegmentPlan(ELEMENTS, 0, RESULTS[0], ids=jnp.zeros(ELEMENTS, np.int32))
+            groups = _CheckedGroups(Guarded(SegmentGroups(plan)), apply)
+        found = jax.tree.leaves(record.form(groups, x))
         if not found:
             raise BadValue("the reduction returned no array; return results, or a pytree of them")
         advice = "return one result a group, as groups.reduce gives"
@@ -133,9 +143,10 @@ def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
         if "broadcast" not in str(error) and "shapes" not in str(error):
             raise
         raise BadValue(
-            f"the reduction combines arrays that do not line up ({error}, in a trial on 3 elements "
-            "in 2 groups); use groups.expand on results before they meet elements, and pass in x "
-            "whatever varies by element"
+            f"the reduction combines arrays that do not line up ({error}, in a trial on "
+            f"{mixing.ELEMENTS} elements in {mixing.RESULTS} groups); use groups.expand on results "
+            "before they meet elements, and pass in x whatever varies by element"
         ) from error
+    mixing.check_elementwise(program.jaxpr)
     meshes = [jax.typeof(value).sharding.mesh for value in program.consts]
     return Trial([y.dtype for y in program.out_avals], any(m.explicit_axes for m in meshes))

@@ -24,10 +24,10 @@ from jax.typing import ArrayLike
 
 from jaxops._kernels.core.ranks import Interpolation
 from jaxops._kernels.reductions.record import SHARED, Groups
-from jaxops._ops.operands import Indexed, Numbers
+from jaxops._ops.checks.operands import Indexed, Numbers
 from jaxops._plan.arguments import Ints, Sizes
 from jaxops._plan.errors import OUR_KEYWORDS, BadType, Function, public, unknown_keyword
-from jaxops._plan.padding import CopyMode
+from jaxops._plan.padding import CopyModes
 from jaxops._plan.windows import Geometry, WindowOptions
 
 P = ParamSpec("P")
@@ -59,7 +59,7 @@ class Filtering(TypedDict, total=False):
     """What decides, beside the geometry, which elements a window reads."""
 
     footprint: Numbers | None
-    padding_mode: CopyMode | None
+    padding_mode: CopyModes
 
 
 class MaskOptions(Geometry, Filtering, total=False):
@@ -72,6 +72,19 @@ class PoolOptions(Geometry, Options, Filtering, total=False):
 
 class AnyPoolOptions(PoolOptions, OwnOptions, total=False):
     count_include_pad: bool
+
+
+class EwmOptions(TypedDict, total=False):
+    weights: ArrayLike | None
+    ddof: int
+
+
+class RollingOptions(EwmOptions, total=False):
+    tap_weights: Numbers | None
+    p: Numbers
+    eps: float
+    q: float | Sequence[float]
+    method: Interpolation
 
 
 class BinOptions(Options, total=False):
@@ -100,6 +113,9 @@ class AnyGroups(PoolOptions, AxisOptions, SegmentOptions, total=False):
     axis: Ints | None
     segment_ids: ArrayLike
     num_segments: int
+    resets: ArrayLike | None
+    reverse: bool
+    center: bool
 
 
 class Indexing(Protocol[P]):

@@ -6,8 +6,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.layout import padding as kernels
-from jaxops._ops import operands
-from jaxops._ops.operands import Numbers
+from jaxops._ops.checks import operands
+from jaxops._ops.checks.guessing import unless_mapped
+from jaxops._ops.checks.operands import Numbers
 from jaxops._plan.arguments import Ints, Pads, Sizes
 from jaxops._plan.errors import public
 from jaxops._plan.padding import (
@@ -106,7 +107,8 @@ def pad_to_size(
 
 
 def _pad(x: Array, options: PadOptions | FitOptions, value: Any) -> Array:
-    plan = options.plan(x.shape)
+    sizes = options.padding if isinstance(options, PadOptions) else options.sizes
+    x, plan = unless_mapped(x, options.axes, sizes), options.plan(x.shape)
     fill = operands.padding_value(value, x, options.padded_axes(x.shape))
     if fill is not None and not operands.is_traced(fill):
         check_fill_has_effect(plan.mode, not fill.any(), fill)

@@ -6,9 +6,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.layout import patches
-from jaxops._ops import operands
+from jaxops._ops.checks import operands
+from jaxops._ops.checks.guessing import unless_mapped
+from jaxops._ops.checks.operands import Numbers
 from jaxops._ops.keywords import spelled_out
-from jaxops._ops.operands import Numbers
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, ShapeLike
 from jaxops._plan.patches import overlap_plan, patch_plan
@@ -37,6 +38,7 @@ def sliding_windows(
     """
     x = operands.array("x", x)
     plan = patch_plan(x.shape, window, geometry)
+    x = unless_mapped(x, geometry.get("axes"), window)
     return patches.sliding_windows(plan, x, operands.padding_value(value, x, plan.axes))
 
 

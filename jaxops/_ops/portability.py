@@ -40,8 +40,8 @@ def has_native_kernels() -> bool:
     """Whether the compiled CPU kernels are loaded. Without them, some ops are slower.
 
     They are built when jaxops is installed, if there is a C++ compiler. `JAXOPS_NATIVE=0` in the
-    environment leaves them out, of a build and of a run. Like `jax.devices()`, this starts JAX's
-    backends.
+    environment leaves them out, of a build and of a run. On a version of JAX that is not known to
+    accept them, this starts JAX's backends, as `jax.devices()` does.
 
     Examples:
         >>> jaxops.has_native_kernels() in (True, False)

@@ -6,12 +6,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.layout import ragged as kernels
-from jaxops._ops import operands
+from jaxops._ops.checks import operands
+from jaxops._ops.checks.guessing import unless_mapped
 from jaxops._ops.keywords import MaskOptions, spelled_out
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, ShapeLike
 from jaxops._plan.errors import BadType, public
-from jaxops._plan.filters import filter_plan
+from jaxops._plan.filters import check_min_count
 from jaxops._plan.windows import Padding, WindowOptions, lengths_rule, mask_plan
 
 
@@ -43,8 +44,10 @@ def pool_mask(
     footprint, mode = geometry.pop("footprint", None), geometry.pop("padding_mode", None)
     shape = arguments.shape(shape)
     pool = mask_plan(keep.shape, shape, window, geometry)
-    axes = WindowOptions(window, **geometry).parsed().pooled_axes(shape)
-    plan = filter_plan(pool, operands.flat_footprint(footprint, pool, axes), mode)
+    windows = WindowOptions(window, **geometry).parsed()
+    plan = operands.filter_plan(pool, windows, shape, footprint, mode)
+    check_min_count(min_count, plan.taps)
+    keep = unless_mapped(keep, windows.axes, window, shape)
     return kernels.pool_mask(plan, keep, min_count=min_count)
 
 

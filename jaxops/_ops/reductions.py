@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._ops import cells
+from jaxops._ops.checks.operands import ArrayOrPair, Numbers
 from jaxops._ops.keywords import (
     AxisOptions,
     Names,
@@ -14,7 +15,6 @@ from jaxops._ops.keywords import (
     SpatialOptions,
     taking_any_reduction,
 )
-from jaxops._ops.operands import Numbers
 from jaxops._ops.windows import pool
 from jaxops._plan.arguments import Ints
 from jaxops._plan.reductions import global_options, reduce_options
@@ -22,7 +22,7 @@ from jaxops._plan.reductions import global_options, reduce_options
 
 @taking_any_reduction
 def reduce(
-    x: ArrayLike,
+    x: ArrayOrPair,
     reduction: Reducing,
     axis: Ints | None = None,
     *,
@@ -161,7 +161,7 @@ def reduce_std(
 
 @taking_any_reduction
 def global_pool(
-    x: ArrayLike,
+    x: ArrayOrPair,
     reduction: Reducing,
     *,
     axes: Ints | None = None,
@@ -185,7 +185,8 @@ def global_pool(
         >>> jaxops.global_pool(frames, "std", weights=attention).tolist()
         [[2.0]]
     """
-    return cells.apply(x, reduction, global_options(axes, keepdims).plan, options)
+    plan_for = global_options(axes, keepdims).plan
+    return cells.apply(x, reduction, plan_for, options, axes_from=(axes, None))
 
 
 named_global = Names(pool, global_pool)

@@ -4,7 +4,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.layout import regions as kernels
-from jaxops._ops import operands
+from jaxops._ops.checks import operands
 from jaxops._plan import arguments, regions
 from jaxops._plan.arguments import Ints
 from jaxops._plan.errors import public

@@ -10,18 +10,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.reductions import softmax
-from jaxops._ops import cells, operands
+from jaxops._ops import cells
+from jaxops._ops.checks import host, operands
+from jaxops._ops.checks.operands import ArrayOrPair
 from jaxops._ops.keywords import Names, OwnOptions, Reducing, SegmentOptions, taking_any_reduction
 from jaxops._ops.windows import pool
 from jaxops._plan import arguments
 from jaxops._plan.errors import public
 from jaxops._plan.segments import SegmentPlan, segment_plan
-from jaxops._plan.sizes import MAX_SIZE, Shape
+from jaxops._plan.sizes import MAX_SIZE, Shape, known
 
 
 @taking_any_reduction
 def segment_reduce(
-    x: ArrayLike,
+    x: ArrayOrPair,
     reduction: Reducing,
     segment_ids: ArrayLike,
     num_segments: int,
@@ -35,7 +37,8 @@ def segment_reduce(
         x: An array whose leading axes are those of `segment_ids`.
         segment_ids: Integers, which may be traced. Its last axis is the one reduced, and any before
             it are batch axes: `(nodes,)` for graphs, `(batch, tokens)` for packed sequences. A
-            batch axis of 1 shares the ids. An id out of range, or negative, takes no part.
+            batch axis of 1 shares the ids. A negative id takes no part. One of `num_segments` or
+            more is an error in a list or a NumPy array, and takes no part in a JAX array.
         num_segments: The length of the reduced axis in the result. It is static.
         indices_are_sorted: A promise that the ids in range ascend. It is not used.
         mask: Nonzero where an element takes part. It has the shape of `segment_ids`, or the rank
@@ -48,7 +51,9 @@ def segment_reduce(
         >>> jaxops.segment_reduce(jnp.array([1, 9, 2, 4]), "median", jnp.array([0, 0, 0, 2]), 3)
         Array([2., 0., 4.], dtype=float32)
     """
-    plan_for = functools.partial(_plan, segment_ids, num_segments, indices_are_sorted)
+    plan_for = functools.partial(
+        _plan, segment_ids, num_segments, indices_are_sorted, options.get("mask")
+    )
     return cells.apply(x, reduction, plan_for, options)
 
 
@@ -192,17 +197,21 @@ def segment_softmax(
         Array([0.5, 0.5, 1. ], dtype=float32)
     """
     x = operands.ordered(operands.unmasked(x, mask))
-    plan = _plan(segment_ids, num_segments, indices_are_sorted, x.shape)
+    plan = _plan(segment_ids, num_segments, indices_are_sorted, mask, x.shape)
     plan = dataclasses.replace(plan, per_element=True)
     return softmax.softmax(plan, x, operands.mask(mask, plan))
 
 
 def _plan(
-    segment_ids: Any, num_segments: Any, indices_are_sorted: Any, shape: Shape
+    segment_ids: Any, num_segments: Any, indices_are_sorted: Any, mask: Any, shape: Shape
 ) -> SegmentPlan:
     ids = operands.integers("segment_ids", segment_ids, "cast it to integers")
     plan = segment_plan(shape, ids.shape, num_segments)
     arguments.flag("indices_are_sorted", indices_are_sorted)
     if ids.dtype.itemsize > 4:  # an id beyond int32 must not wrap into range
         ids = jnp.where((ids < 0) | (ids > MAX_SIZE), np.int32(-1), ids.astype(np.int32))
-    return dataclasses.replace(plan, ids=ids.astype(np.int32))
+    plan = dataclasses.replace(plan, ids=ids.astype(np.int32))
+    if known(plan.count):
+        operands.mask(mask, plan)  # which must fit before it can say which ids count
+        host.check_ids(segment_ids, plan.count, mask)
+    return plan

@@ -1,16 +1,14 @@
 """The ways back up from a pool."""
 
-import warnings
-
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.layout import resizing, unpooling
-from jaxops._ops import operands
+from jaxops._ops.checks import operands
+from jaxops._ops.checks.guessing import unless_mapped
 from jaxops._plan.arguments import Ints, Scales, Sizes
 from jaxops._plan.errors import public
 from jaxops._plan.resizing import ResizeMethod, resampling, resize_options
-from jaxops._plan.sizes import known
 from jaxops._plan.unpooling import unpool_options
 
 
@@ -39,16 +37,8 @@ def max_unpool(
         Array([0, 9, 4, 0], dtype=int32)
     """
     values, options = operands.array("values", values), unpool_options(output_size, axes)
-    plan, size = options.plan(values.shape), options.output_size
-    indices, lengths = operands.indices(indices, values), [values.shape[axis] for axis in plan.axes]
-    if isinstance(size, int) and any(known(length) and 2 * size < length for length in lengths):
-        warnings.warn(
-            f"max_unpool: output_size={size} is far smaller than values of shape {values.shape}. "
-            "It is the size of the output, not the window as in PyTorch; "
-            "pass the lengths before pooling",
-            stacklevel=3,
-        )
-    return unpooling.max_unpool(plan, values, indices)
+    plan, indices = options.plan(values.shape), operands.indices(indices, values)
+    return unpooling.max_unpool(plan, unless_mapped(values, axes, output_size), indices)
 
 
 @public
@@ -87,4 +77,5 @@ def resize(
         [0.0, 2.0, 4.0, 6.0]
     """
     x, how = operands.array("x", x), resampling(method, align_corners, antialias)
-    return resizing.resize(resize_options(size, scale, axes, how).plan(x.shape), x)
+    options = resize_options(size, scale, axes, how)
+    return resizing.resize(options.plan(x.shape), unless_mapped(x, axes, options.amounts))

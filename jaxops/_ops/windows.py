@@ -6,17 +6,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxops._kernels.core.ranks import Interpolation
-from jaxops._ops import cells, operands
+from jaxops._ops import cells
+from jaxops._ops.checks import host, operands
+from jaxops._ops.checks.operands import ArrayOrPair
 from jaxops._ops.keywords import AnyPoolOptions, Names, PoolOptions, Reducing, taking_any_reduction
+from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints
-from jaxops._plan.filters import FilterPlan, filter_plan
+from jaxops._plan.filters import FilterPlan, check_min_count
 from jaxops._plan.sizes import Shape
 from jaxops._plan.windows import Geometry, WindowOptions
 
 
 @taking_any_reduction
 def pool(
-    x: ArrayLike, reduction: Reducing, window: Ints, **options: Unpack[AnyPoolOptions]
+    x: ArrayOrPair, reduction: Reducing, window: Ints, **options: Unpack[AnyPoolOptions]
 ) -> Array:
     """Any reduction over each sliding window. Padding and masked elements take no part.
 
@@ -25,8 +28,9 @@ def pool(
             product has that of `jnp.sum(x)`. The rest give floats. Half precision accumulates in
             float32.
         reduction: `"sum"`, `"prod"`, `"mean"` (or `"avg"`), `"max"`, `"min"`, `"var"`, `"std"`,
-            `"lp"`, `"gem"`, `"logsumexp"`, `"median"`, `"quantile"`, `"first"`, `"last"` or
-            `"mode"`, in any letter case. Or your own function `(groups, x)`, as `jaxops.Groups`
+            `"cov"`, `"corr"`, `"lp"`, `"gem"`, `"logsumexp"`, `"median"`, `"quantile"`, `"first"`,
+            `"last"` or `"mode"`, in any letter case. For `"cov"` and `"corr"`, `x` is a pair of
+            arrays that broadcast together. Or your own function `(groups, x)`, as `jaxops.Groups`
             describes. `x` and the result may then be pytrees, and of the options from `mask` on it
             takes only `mask`, `empty` and `min_count`.
         window: The window's size. A sequence of n sizes pools the n axes before the last, or
@@ -39,24 +43,26 @@ def pool(
         axes: The axes to pool, in the order of the other options. Channels first is `(-2, -1)`.
         footprint: Static bools in the window's shape, with its axes in the order of `axes`. A tap
             where it is 0 takes no part.
-        tap_weights: For a sum, a mean, a variance or a std, a weight for each tap, shaped as a
-            footprint is. One vector serves each axis whose window is not 1, as an outer product.
-            They multiply `weights`, and may be traced.
+        tap_weights: For a sum, a mean or a second moment such as a variance, a weight for each tap,
+            shaped as a footprint is. One vector serves each axis whose window is not 1, as an outer
+            product. They multiply `weights`, and may be traced.
         padding_mode: `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, for padding that copies the
-            input as `pad` does, and takes part. SciPy's `"reflect"` is our `"symmetric"`.
+            input as `pad` does, and takes part. SciPy's `"reflect"` is our `"symmetric"`. It may
+            have one entry for each pooled axis, `None` among them.
         mask: Nonzero where an element takes part. It broadcasts to `x`, and may lack its last axis.
         empty: The result for a group with too few elements. It defaults to the dtype's least value
-            for a max or a log-sum-exp, its greatest for a min, 1 for a product, and otherwise 0.
+            for a max or a log-sum-exp, its greatest for a min, 1 for a product, NaN for a
+            correlation, and otherwise 0.
         min_count: A group that keeps fewer elements is empty, as with pandas' `min_periods`.
         weights: Real numbers shaped like a mask. A sum is `sum(weights * x)`, and a mean is that
-            over `sum(weights)`. For a variance, a std or a quantile they are frequencies of 0 or
+            over `sum(weights)`. For a second moment or a quantile they are frequencies of 0 or
             more. All but a quantile are differentiable in them. A weight of 0 lets NaN through.
         count_include_pad: For a mean, count the taps on the declared padding in the divisor, as
             PyTorch and Flax do by default. Taps in the overhang of `ceil_mode` never count.
         return_indices: For a max, a min, the first or the last, also return that element's flat
             position over the pooled axes, or -1, as an int32 array of the result's shape.
-        ddof: For a variance or a std, divide by the count less this, which defaults to 0. A group
-            with `ddof` elements or fewer is empty. pandas' default is 1.
+        ddof: For a variance, a std or a covariance, divide by the count less this, which defaults
+            to 0. A group with `ddof` elements or fewer is empty. pandas' default is 1.
         p: For `"lp"` (2 by default) and `"gem"` (3), a real number above 0, or inf. It may be
             traced, and so learned. An invalid traced `p` gives NaN. For `"gem"` over whole axes,
             an array, such as one exponent per channel, broadcasts to the axes that are not pooled.
@@ -64,7 +70,8 @@ def pool(
         q: For `"quantile"`, a static number from 0 to 1, which has no default. Given a sequence,
             the result leads with an axis for it.
         method: For a median or a quantile, NumPy's `"linear"` (the default), `"lower"`, `"higher"`,
-            `"nearest"`, `"midpoint"` or `"inverted_cdf"`. Only the last takes `weights`.
+            `"nearest"`, `"midpoint"` or `"inverted_cdf"`. Only the last takes `weights`. Those that
+            never lie between two elements keep the dtype, unless `empty` is NaN.
 
     Returns:
         An array of shape `pool_shape(x.shape, window, ...)`.
@@ -81,13 +88,14 @@ def pool(
 
     def groups_for(shape: Shape) -> Any:
         windows = WindowOptions(window, **geometry).parsed()
-        pool, axes = windows.plan(shape), windows.pooled_axes(shape)
-        plan = filter_plan(pool, operands.flat_footprint(footprint, pool, axes), mode)
+        plan = operands.filter_plan(windows.plan(shape), windows, shape, footprint, mode)
+        check_min_count(arguments.integer("min_count", given.get("min_count", 1), 1), plan.taps)
         if tap_weights is None:
-            return pool if plan == FilterPlan(pool) else plan
-        return cells.Weighed(plan, operands.tap_weights(tap_weights, pool, axes))
+            return plan.pool if plan == FilterPlan(plan.pool) else plan
+        weights = operands.tap_weights(tap_weights, plan.pool, windows.pooled_axes(shape))
+        return cells.Grouped(plan, weights, host.taking_part(tap_weights, None))
 
-    return cells.apply(x, reduction, groups_for, given)
+    return cells.apply(x, reduction, groups_for, given, axes_from=(geometry.get("axes"), window))
 
 
 named = Names(pool)

@@ -8,7 +8,7 @@ from jaxops._plan.axes import check_lengths, choose_axes, parse_axes, per_axis
 from jaxops._plan.errors import BadValue
 from jaxops._plan.plans import View, cached
 from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import Shape, check_growth, is_symbolic, resized
+from jaxops._plan.sizes import Shape, check_growth, is_symbolic, most_elements, resized
 from jaxops._plan.windows import Window, WindowPlan
 
 
@@ -20,6 +20,18 @@ class BinPlan(NamedTuple):
     @property
     def pooled_shape(self) -> Shape:
         return self.output_shape
+
+    @property
+    def overlaps(self) -> bool:
+        return True
+
+    @property
+    def most(self) -> int:
+        return most_elements(self.shape, self.axes)
+
+    def narrowed(self, axes: set[int]) -> "BinPlan":
+        old, new = (resized(s, dict.fromkeys(axes, 1)) for s in (self.shape, self.output_shape))
+        return self._replace(shape=old, output_shape=new)
 
     def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
         return sharding

@@ -26,6 +26,9 @@ OUR_KEYWORDS = {
     "where": ("mask",),
     "min_periods": ("min_count",),
     "padding_mode": ("mode",),
+    "gamma": ("decay",),
+    "centre": ("center",),
+    "half_life": ("halflife",),
 }
 
 

@@ -1,5 +1,6 @@
 """What `pad` crops and adds."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from jaxops._plan import arguments
@@ -11,6 +12,7 @@ from jaxops._plan.sizes import MAX_SIZE, Shape, Size, check_growth, is_symbolic,
 
 PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 CopyMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap"]
+CopyModes: TypeAlias = CopyMode | Sequence[CopyMode | None] | None
 Side: TypeAlias = Literal["end", "start", "both"]
 OTHER_MODES = {"replicate": "edge", "circular": "wrap", "zeros": "constant"}
 OTHER_MODES |= {"nearest": "edge", "mirror": "reflect"}

@@ -46,3 +46,18 @@ class Plan(Protocol):
 
     def view(self, axis: int) -> View | None:
         """How far an output reaches along an input axis, or `None` if that is irregular."""
+
+
+class GroupPlan(Plan, Protocol):
+    """A plan that sorts elements into groups, with one group for each output."""
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether an element may be in two groups."""
+
+    @property
+    def most(self) -> int:
+        """A bound on the elements of a group."""
+
+    def narrowed(self, axes: set[int]) -> "GroupPlan":
+        """The plan with length 1 on those of `axes` along which its groups are all alike."""

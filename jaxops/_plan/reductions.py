@@ -6,7 +6,7 @@ from jaxops._plan import arguments
 from jaxops._plan.arguments import ParsedInts
 from jaxops._plan.axes import choose_axes, named_axes, parse_axes
 from jaxops._plan.plans import WHOLE_AXIS, View, cached
-from jaxops._plan.sizes import Shape, resized
+from jaxops._plan.sizes import Shape, most_elements, resized
 
 
 class ReducePlan(NamedTuple):
@@ -14,6 +14,17 @@ class ReducePlan(NamedTuple):
     axes: tuple[int, ...]
     keepdims: bool = True
     views: tuple[View, ...] = ()  # one per reduced axis, if this stands for a window pool
+
+    @property
+    def overlaps(self) -> bool:
+        return False
+
+    @property
+    def most(self) -> int:
+        return most_elements(self.shape, self.axes)
+
+    def narrowed(self, axes: set[int]) -> "ReducePlan":
+        return self._replace(shape=resized(self.shape, dict.fromkeys(axes, 1)))
 
     def _collapse(self, entries: tuple[Any, ...], placeholder: Any) -> tuple[Any, ...]:
         """Per-axis `entries` of the input, as they apply to the output."""

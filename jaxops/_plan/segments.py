@@ -6,12 +6,20 @@ from typing import Any
 from jaxops._plan import arguments
 from jaxops._plan.errors import BadValue
 from jaxops._plan.plans import View
-from jaxops._plan.sizes import Shape, Size, check_growth, check_indices_fit, is_symbolic, resized
+from jaxops._plan.sizes import (
+    Shape,
+    Size,
+    check_growth,
+    check_indices_fit,
+    is_symbolic,
+    most_elements,
+    resized,
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class SegmentPlan:
-    """The one plan that holds an array. All else about it is static."""
+    """All about it is static but for its ids."""
 
     shape: Shape
     axis: int
@@ -30,6 +38,18 @@ class SegmentPlan:
     @property
     def output_shape(self) -> Shape:
         return self.shape if self.per_element else self.pooled_shape
+
+    @property
+    def overlaps(self) -> bool:
+        return False
+
+    @property
+    def most(self) -> int:
+        return most_elements(self.shape, self.axes)
+
+    def narrowed(self, axes: set[int]) -> "SegmentPlan":
+        axes = {axis for axis in axes if axis > self.axis or self.ids.shape[axis] == 1}
+        return dataclasses.replace(self, shape=resized(self.shape, dict.fromkeys(axes, 1)))
 
     def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
         return sharding if self.per_element else resized(sharding, {self.axis: None})

@@ -35,6 +35,12 @@ def known_product(sizes: Iterable[Size]) -> int:
     return math.prod(size for size in sizes if known(size))
 
 
+def most_elements(shape: Shape, axes: Iterable[int]) -> int:
+    """A bound on the elements of a group that lies along these axes."""
+    lengths = [shape[axis] for axis in axes]
+    return math.prod(lengths) if known(*lengths) else MAX_SIZE
+
+
 def resized(shape: Shape, lengths: Mapping[int, Size]) -> Shape:
     return tuple(lengths.get(axis, size) for axis, size in enumerate(shape))
 

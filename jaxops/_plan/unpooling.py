@@ -38,6 +38,11 @@ class UnpoolOptions(NamedTuple):
             raise BadType(f"{cause} has None for a pooled axis; give its length before pooling")
         if any(known(size) and size < 1 for size in lengths.values()):
             raise BadValue(f"{cause} is too small; use 1 or more")
+        if any(known(n, shape[axis]) and 2 * n < shape[axis] for axis, n in lengths.items()):
+            raise BadValue(
+                f"{cause} is far smaller than values of shape {shape}. It is the size of the "
+                "output, not the window as in PyTorch; pass the lengths before pooling"
+            )
         check_growth(cause, shape, lengths)
         output_shape = resized(shape, lengths)
         check_indices_fit(cause, output_shape, axes)

@@ -81,6 +81,13 @@ class WindowPlan(NamedTuple):
     def taps(self) -> int:
         return math.prod(window.size for window in self.windows)
 
+    @property
+    def most(self) -> int:
+        return self.taps
+
+    def narrowed(self, axes: set[int]) -> "WindowPlan":
+        return self._replace(shape=resized(self.shape, dict.fromkeys(axes, 1)))
+
     def output_sharding(self, sharding: tuple[object, ...]) -> tuple[object, ...]:
         return sharding
 

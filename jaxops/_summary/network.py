@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxops._ops import operands
+from jaxops._ops.checks import operands
 from jaxops._plan import arguments
 from jaxops._plan.errors import BadType, BadValue, show
 from jaxops._plan.sizes import known, resized

@@ -20,7 +20,7 @@ ELEMENTWISE = """
     nextafter not one_minus_square or polygamma polynomial population_count pow real
     reduce_precision rem reshard round rsqrt select_n sharding_constraint shift_left
     shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square stage stop_gradient
-    sub tan tanh tanpi xor zeta
+    sub tan tanh tanpi xor zeta jaxops_unmapped
 """.split()  # noqa: SIM905
 REDUCTIONS = ["argmax", "argmin", "reduce"]
 REDUCTIONS += [f"reduce_{op}" for op in ("and", "max", "min", "or", "prod", "sum")]

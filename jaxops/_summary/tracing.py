@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-from jaxops._kernels.core.barriers import CPU_NEEDS_FENCE
+from jaxops._kernels.core.workarounds import CPU_NEEDS_FENCE
 from jaxops._kernels.routines import primitive
 from jaxops._kernels.routines.dispatch import observer
 from jaxops._summary import reach

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 import jaxops
-from jaxops._ops import operands
+from jaxops._ops.checks import operands
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Pads
 from jaxops._plan.errors import BadType, BadValue, public, show

@@ -1,5 +1,8 @@
 """Holding a trial's values, indices, dtype and derivatives to the NumPy reference."""
 
+import math
+from unittest import mock
+
 import catalogue
 import formulas
 import generate
@@ -12,8 +15,13 @@ from catalogue import OPS
 from compare import TOLERANCES, assert_close
 
 from hunt import contexts
+from hunt.drawing import worked_on
+from hunt.trial import Random
 
 JUNK = np.array([np.nan, np.inf, -np.inf, 6e4])
+FACTORS = "weights", "tap_weights", "decay"
+# The manual promises this for a segment of any length.
+LONG_SEGMENTS = 1e-4
 
 
 def check(trial):
@@ -34,6 +42,8 @@ def check(trial):
         options = constants | arrays
         if "tap_weights" in constants.keys() - arrays:  # a list would be doubles in 64-bit mode
             options["tap_weights"] = np.float32(options["tap_weights"])
+        if "segment_ids" in options:  # a host array may not hold the ids that are too large
+            options["segment_ids"] = jnp.asarray(options["segment_ids"])
         function = catalogue.as_function if trial.as_function else catalogue.function
         return function(trial.name)(options.pop("x"), **options)
 
@@ -42,11 +52,37 @@ def check(trial):
         with contexts.around_the_program(trial):
             found = contexts.run(trial, _with_derivative(trial, op), given)
     except (TypeError, ValueError) as error:
-        if trial.program == "onnx" and "does not convert to ONNX" in str(error):
+        if any(f"does not convert to ONNX, because {c}" in str(error) for c in _refusals(trial)):
             return False
         raise
-    _compare(trial, examples, *jax.tree.map(np.asarray, found))
+    assert NOT_TAUGHT not in _refusals(trial), "the manual says that this is refused"
+    is_long = trial.has_real_size and "segment_ids" in trial.options
+    with mock.patch.dict(TOLERANCES, {"float32": LONG_SEGMENTS} if is_long else {}):
+        _compare(trial, examples, *jax.tree.map(np.asarray, found))
     return True
+
+
+NOT_TAUGHT = "the converter has not been taught"
+
+
+def _refusals(trial):
+    """The causes for which the manual says that this call may be refused for ONNX."""
+    if trial.program != "onnx":
+        return []
+    (kind, formula), modes = OPS[trial.name][:2], trial.options.get("padding_mode")
+    if isinstance(modes, list) or kind in kinds.SERIES or formula in formulas.PAIRED:
+        return [NOT_TAUGHT]
+    causes = ["jax2onnx has no rule for its scatter"] * (trial.name == "max_unpool")
+    causes += ["ONNX Runtime does not compute in uint64"] * (_result_dtype(trial) == np.uint64)
+    if {*trial.symbolic} & {*worked_on(trial)} and trial.name not in (
+        "segment_sum",
+        "segment_mean",
+    ):
+        causes += ["it has to compare a symbolic", "jax2onnx cannot pad by an amount"]
+        causes += ["jax2onnx cannot sort an axis", "jax2onnx cannot cummax an axis"] * (
+            formula in formulas.SORTING
+        )
+    return causes
 
 
 def _number(trial, key):
@@ -67,7 +103,7 @@ def _pattern(like):
 
 def _with_derivative(trial, op):
     """A function that gives the values, the indices or `None`, and the derivative or `None`."""
-    key = trial.derivative if trial.derivative in ("weights", "tap_weights") else "x"
+    key = trial.derivative if trial.derivative in FACTORS else "x"
 
     def step(arrays):
         def values(moved):
@@ -110,12 +146,12 @@ def _compare(trial, examples, y, indices, derivative):
         found = [getattr(expected, field) for expected in each]
         return np.stack(found) if trial.mapped else found[0]
 
-    assert_close(y, np.clip(stacked("values"), *_limits(y.dtype)), stacked("terms"))
+    assert_close(y, _fitted(stacked("values"), y.dtype), stacked("terms"))
     if indices is not None:
         np.testing.assert_array_equal(indices, np.int32(stacked("indices")), strict=True)
     if trial.derivative is None:
         return
-    if trial.derivative in ("weights", "tap_weights"):
+    if trial.derivative in FACTORS:
         return _compare_by_weights(trial, examples, cotangents, each, derivative)
     gradient = _joined(trial, "x", [expected.gradient for expected in each])
     terms = _joined(trial, "x", [expected.gradient_terms for expected in each])
@@ -134,34 +170,55 @@ def _compare_by_weights(trial, examples, cotangents, each, gradient):
     """By central differences of the reference, in a direction that leaves zeros as they are."""
     key = trial.derivative
     weights = [np.float64((trial.options | arrays)[key]) for arrays in examples]
-    if trial.options.get("ddof") or trial.scale != 1:  # a result jumps where weights sum to `ddof`
-        return
     assert np.isfinite(gradient).all()
     direction = generate.generator(trial.seed).uniform(-1, 1, weights[0].shape)
     slope = size = 0
     for arrays, w, g, expected in zip(examples, weights, cotangents, each, strict=True):
         moved = [_expect(trial, arrays, **{key: w * (1 + h * direction)}) for h in (1e-5, -1e-5)]
-        slope += (g * (moved[0].values - moved[1].values)).sum() / 2e-5
-        size += (abs(g) * np.fmax(abs(expected.values), expected.terms)).sum()
+        # An empty group has no gradient, though its result jumps if its weights total `ddof`.
+        live = ~np.isnan(_expect(trial, arrays, empty=np.nan).values)
+        slope += (g * (moved[0].values - moved[1].values)).sum(where=live) / 2e-5
+        size += (abs(g) * np.fmax(abs(expected.values), expected.terms)).sum(where=live)
     moves = (np.stack(weights) if key in trial.mapped else weights[0]) * direction
     assert abs((gradient * moves).sum() - slope) <= 1e-4 * size
 
 
 def _result_dtype(trial):
     (kind, formula), x = OPS[trial.name][:2], jax.ShapeDtypeStruct((1,), jnp.dtype(trial.dtype))
-    with jax.enable_x64(trial.x64 in ("everywhere", "around the op")):
-        if formula is formulas.total and {"weights", "tap_weights"} & {*trial.options}:
-            return jax.eval_shape(lambda x: x.sum() * np.float32(1), x).dtype
-        if formula in (formulas.total, formulas.product) or kind is kinds.Overlaps:
-            return jax.eval_shape(jnp.sum, x).dtype
-        is_nearest = "nearest" in trial.options.get("method", "")
-        copies = formula is None and (is_nearest or trial.name not in FINITE_ONLY)
-        return (
-            x.dtype if copies or formula in formulas.PICKING else jax.eval_shape(jnp.mean, x).dtype
-        )
+    options = trial.options
+    gives_nan = kind in (kinds.Rolling, kinds.Exponential) and "empty" not in options
+    with (
+        jax.enable_x64(trial.x64 in ("everywhere", "around the op")),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        if formula is formulas.total:
+            factors = [0.5] * (kind is kinds.Exponential)
+            factors += [_like(key, options[key]) for key in FACTORS if key in options]
+            found = jax.eval_shape(lambda x: math.prod(factors, start=x).sum(), x).dtype
+        elif formula is formulas.product or kind is kinds.Overlaps:
+            found = jax.eval_shape(jnp.sum, x).dtype
+        else:
+            method = options.get("method", "linear")
+            copies = formula is None and ("nearest" in method or trial.name not in FINITE_ONLY)
+            picks = formula in formulas.SORTING and method not in ("linear", "midpoint")
+            is_kept = copies or picks or formula in formulas.PICKING
+            found = x.dtype if is_kept else jax.eval_shape(jnp.mean, x).dtype
+        is_whole = not jnp.issubdtype(found, jnp.floating)
+        return jax.eval_shape(jnp.mean, x).dtype if gives_nan and is_whole else found
 
 
-def _limits(dtype):
+def _like(key, factor):
+    """Something that promotes as this option does."""
+    if isinstance(factor, Random):
+        return factor._replace(shape=(1,)).filled(generate.generator())
+    return factor if key == "decay" else np.float32(1)
+
+
+def _fitted(values, dtype):
+    """Integers wrap, and their extremes stand for infinity."""
     if jnp.issubdtype(dtype, jnp.floating):
-        return -np.inf, np.inf
-    return (0, 1) if dtype.kind == "b" else (float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+        return values
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    with np.errstate(invalid="ignore"):
+        wrapped = np.int64(values).astype(dtype)
+    return np.where(np.isinf(values), np.clip(values, float(least), float(most)), wrapped)

@@ -5,7 +5,9 @@ import sys
 from unittest import mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from compare import kernels_at_any_size, strictly
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxops
@@ -30,8 +32,9 @@ def around_the_program(trial):
         stack.callback(jax.config.update, "jax_disable_most_optimizations", False)
         stack.enter_context(jax.enable_x64(trial.x64 in ("everywhere", "everywhere else")))
         if trial.program != "onnx":  # the converter's own code needs neither
-            stack.enter_context(jax.numpy_rank_promotion("raise"))
-            stack.enter_context(jax.numpy_dtype_promotion("strict"))
+            stack.enter_context(strictly())
+        if trial.method == "native":
+            stack.enter_context(kernels_at_any_size())
         if trial.program in ("portable", "onnx"):
             stack.enter_context(jaxops.portable("onnx" if trial.program == "onnx" else None))
         if trial.thresholds:
@@ -82,6 +85,8 @@ def run(trial, function, arrays, *others):
         return _in_onnx_runtime(trial, function, arrays)
     if trial.sharding:
         return _sharded(trial, function, arrays, others)
+    if trial.constant:
+        return jax.jit(lambda: function(jax.tree.map(_as_constant, arrays), *others))()
     if trial.program != "export":
         return jax.jit(function)(arrays, *others)
     scope = jax.export.SymbolicScope()
@@ -93,6 +98,12 @@ def run(trial, function, arrays, *others):
         for key, a in arrays.items()
     }
     return _exported(function, specs, *others)(arrays, *others)
+
+
+def _as_constant(array):
+    """XLA reasons further about a constant that is one number."""
+    is_uniform = array.size and (array == array.flat[0]).all()
+    return jnp.full(array.shape, array.flat[0]) if is_uniform else jnp.asarray(array)
 
 
 def _exported(function, *arguments):
@@ -133,6 +144,10 @@ def _sharded(trial, function, arrays, others):
     if trial.sharding == "constraint":  # no type says that this program is sharded
         constrain = jax.lax.with_sharding_constraint
         return jax.jit(lambda a, *o: function(constrain(a, shardings), *o))(arrays, *others)
+    if trial.exported_whole:
+        return jax.jit(_exported(function, arrays, *others))(
+            jax.device_put(arrays, shardings), *others
+        )
     with jax.set_mesh(mesh):
         arrays = jax.device_put(arrays, shardings)
         call = _exported(function, arrays, *others) if trial.program == "export" else function

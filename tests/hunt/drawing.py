@@ -14,7 +14,7 @@ from calls import CURVED, FINITE_ONLY
 from catalogue import OPS
 from generate import pick
 
-from hunt.trial import Random, Trial
+from hunt.trial import REAL_SIZE, Random, Trial
 
 # Windows have the most paths, so they get more of the seeds.
 NAMES = [n for n in catalogue.NAMES for _ in range(4 if OPS[n].kind is kinds.Windows else 1)]
@@ -38,6 +38,7 @@ THRESHOLDS = {
     "LIBRARY_RUN": [1],
     "MAX_LISTED_POSITIONS": [0],
     "NATIVE_AXIS": [2],
+    "NATIVE_ELEMENTS": [1],
     "NATIVE_READS": [0],
     "NATIVE_SELECTION_TAPS": [1],
     "MAX_FUSED_RESIZE_READS": [0, 64],
@@ -52,8 +53,9 @@ THRESHOLDS = {
     "MAX_FUSED_ROWS": [2],
     "MAX_SAMPLES": [0],
     "BOX_TILE": [1, 2],
-    "MAX_BUCKETED_SEGMENTS": [2],
-    "BUCKET_LENGTH": [2, 5],
+    "MAX_ADDED_IN_TURN": [2],
+    "ACCUMULATED": [2, 5],
+    "PREFIX_BLOCK": [2, 3],
     "RUN_BLOCK": [2],
     "MAX_NETWORK_TAPS": [1, 4],
     "MAX_GPU_NETWORK_TAPS": [1, 4],
@@ -71,8 +73,10 @@ def draw(seed):
     program = pick(rng, [None] * 12 + ["portable", "export", "export", "onnx", "onnx", "onnx"])
     shardings = ["auto", "auto", "constraint", "explicit", "explicit", "manual", "partly manual"]
     sharding = pick(rng, shardings) if program != "onnx" and rng.random() < 0.4 else None
+    size = pick(rng, ["usual"] * 45 + ["empty"] * 2 + ["real"] * 3)
+    size = "usual" if size == "empty" and (sharding or program == "onnx") else size
     for attempt in range(1000):
-        trial = Trial(name, *_call(name, rng), seed, program=program, sharding=sharding)
+        trial = Trial(name, *_call(name, rng, size), seed, program=program, sharding=sharding)
         if sharding in (None, "manual"):
             break
         if split := _split(trial, rng, prefers_pooled=attempt < 100):
@@ -82,7 +86,7 @@ def draw(seed):
     return dataclasses.replace(trial, **_contexts(trial, rng))
 
 
-def _call(name, rng):
+def _call(name, rng, size):
     kind = OPS[name].kind
     at_edges = kind in (kinds.Windows, kinds.Patches) and rng.random() < 0.6
     shape, options = _edges(rng) if at_edges else kind.draw(rng, rng.random() < 0.1)
@@ -90,23 +94,74 @@ def _call(name, rng):
     options |= catalogue.random_options(name, rng, options)
     if "segment_ids" in options:
         ids = "sorted ids" if options["indices_are_sorted"] else "ids"
-        options["num_segments"] = count = pick(rng, [options["num_segments"]] * 5 + [64, 65])
+        options["num_segments"] = count = pick(rng, [options["num_segments"]] * 5 + [65, 300])
         options["segment_ids"] = Random(ids, options["segment_ids"].shape, count)
+    if size != "usual" and (OPS[name].formula or kind is kinds.Segments):
+        shape = (_emptied if size == "empty" else _enlarged)(Trial(name, shape, options), rng)
     if "indices" in options:
         options["indices"] = Random("ids", shape, math.prod(options["output_size"]))
+    if "resets" in options:
+        options["resets"] = Random("mask", _some_of(shape, rng), pick(rng, [0.03, 0.3]))
+    if "other" in accepted:
+        options["other"] = Random("series", pick(rng, [shape, shape, _some_of(shape, rng)]))
+    if options.get("decay") is not None and rng.random() < 0.6:
+        options["decay"] = Random("decay", _some_of(shape, rng))
     if "mask" in accepted and rng.random() < 0.4:
         options["mask"] = Random("mask", _some_of(shape, rng), pick(rng, [0.02, 0.2, 0.7, 0.95]))
-    if "window" in options and "min_count" in options and rng.random() < 0.3:
+    if kind is kinds.Windows and rng.random() < 0.3:
         # Many windows then keep just enough elements, and many one too few.
         most = min(math.prod(options["window"]), math.prod(shape[a] for a in options["axes"]))
+        most = min(most, int(np.sum(options.get("footprint", most))))
         options["min_count"] = least = pick(rng, [1, 1, int(rng.integers(1, most + 1))])
         options |= {"mask": Random("mask", shape, least / most), "empty": 1}
     if catalogue.takes_weights(name, options) and rng.random() < 0.5:
-        level = pick(rng, [1, 1, 1, 2.0**-100, 2.0**100])
-        options["weights"] = Random("weights", _some_of(shape, rng), level)
+        levels = (
+            [4] if catalogue.has_decayed_divisor(name, options) else [1, 1, 1, 2.0**-100, 2.0**100]
+        )
+        if "decay" in accepted or kind is kinds.Exponential:  # weights that have decayed must fit
+            levels = [level ** (1 if level == 4 else 0.5) for level in levels]
+        own = pick(rng, ["weights"] * 10 + ["bool", "uint8", "int32", "float16", "bfloat16"])
+        options["weights"] = Random(own, _some_of(shape, rng), pick(rng, levels))
     if "return_indices" in accepted and rng.random() < 0.4:
         options["return_indices"] = True
     return shape, {key: _literal(value) for key, value in options.items() if value is not None}
+
+
+def _spare_axes(trial):
+    first = len(trial.options["segment_ids"].shape) if "segment_ids" in trial.options else 0
+    return [axis for axis in range(first, len(trial.shape)) if axis not in worked_on(trial)]
+
+
+def _emptied(trial, rng):
+    """The shape with no examples, or no channels."""
+    axis = pick(rng, _spare_axes(trial) or [None])
+    return tuple(0 if a == axis else n for a, n in enumerate(trial.shape))
+
+
+def _enlarged(trial, rng):
+    """The shape with up to two million elements, wherever the reference is quick enough.
+
+    Over segments, the options change too: there are hundreds, and one holds most of the elements.
+    """
+    (kind, formula), options = OPS[trial.name][:2], trial.options
+    if formula in (*formulas.SORTING, formulas.product):
+        return trial.shape
+    has_long_groups = kind in (kinds.Segments, kinds.Reductions, kinds.GlobalPools)
+    axes = worked_on(trial) if has_long_groups else _spare_axes(trial)
+    reads = math.prod(np.ravel(options.get("window", 1)).tolist())
+    reads *= trial.shape[worked_on(trial)[0]] if kind in (kinds.Prefixes, kinds.Exponential) else 1
+    if not axes or reads > 12:
+        return trial.shape
+    shape, axis = list(trial.shape), pick(rng, axes)
+    shape[axis] *= REAL_SIZE * (4 if has_long_groups else 1) // math.prod(shape) + 1
+    if kind is kinds.Segments:
+        ids = *options["segment_ids"].shape[:-1], shape[axis]
+        options["num_segments"] = count = pick(rng, [3, 65, 300])
+        options |= {
+            "segment_ids": Random("ids with a hub", ids, count),
+            "indices_are_sorted": False,
+        }
+    return tuple(shape)
 
 
 def _literal(value):
@@ -144,10 +199,10 @@ def _edges(rng):
             return shape, options
 
 
-def _worked_on(trial):
+def worked_on(trial):
     if "segment_ids" in trial.options:
         return [len(trial.options["segment_ids"].shape) - 1]
-    named = trial.options.get("axes") or trial.options.get("axis") or (1, 2)
+    named = np.ravel(trial.options.get("axes", trial.options.get("axis", (1, 2)))).tolist()
     rank = len(trial.options.get("shape", trial.shape))
     return [axis % rank for axis in named]
 
@@ -156,12 +211,12 @@ def _split(trial, rng, prefers_pooled):
     """The axes to shard, or nothing if this call does not divide over the devices."""
     axes = list(map(int, rng.permutation(len(trial.shape))))
     if prefers_pooled and rng.random() < 0.85:
-        axes.sort(key=lambda axis: axis not in _worked_on(trial))
+        axes.sort(key=lambda axis: axis not in worked_on(trial))
     counts = [2] if trial.sharding == "partly manual" else pick(rng, [[4], [4], [4], [2], [2, 2]])
     split = tuple(zip(axes, counts, strict=False))
     if trial.sharding == "constraint":  # which may leave the shards uneven
         return split
-    if prefers_pooled and not {axis for axis, _ in split} & set(_worked_on(trial)):
+    if prefers_pooled and not {axis for axis, _ in split} & set(worked_on(trial)):
         return split if rng.random() < 0.3 and _divides(trial, split) else ()
     return split if _divides(trial, split) else ()
 
@@ -171,10 +226,10 @@ def _divides(trial, split):
         return False
     if trial.sharding == "auto":
         return True
-    if OPS[trial.name].kind in (kinds.Reductions, kinds.GlobalPools, kinds.Segments):
+    if OPS[trial.name].kind in (kinds.Reductions, kinds.GlobalPools, kinds.Segments, *kinds.SERIES):
         return True
     if OPS[trial.name].kind is kinds.Regions:  # rows of boxes take the place of the batch
-        return all(axis not in (0, *_worked_on(trial)) for axis, _ in split)
+        return all(axis not in (0, *worked_on(trial)) for axis, _ in split)
     x, *_ = arrays = trial.arrays(0).values()
     options = trial.options | dict(zip(list(trial.arrays(0))[1:], list(arrays)[1:], strict=True))
     result = jax.eval_shape(lambda x: catalogue.function(trial.name)(x, **options), x)
@@ -184,33 +239,58 @@ def _divides(trial, split):
 
 def _data(trial, rng):
     formula, dtype = OPS[trial.name].formula, pick(rng, DTYPES)
-    found = {"dtype": dtype, "values": pick(rng, ["ties", "ties", "distinct", "special"])}
+    hard = ["spike", "stretch", "flat"] * bool(formula or trial.name == "segment_softmax")
+    found = {
+        "dtype": dtype,
+        "values": pick(rng, ["ties", "ties", "distinct", "special"] * 3 + hard),
+    }
+    if trial.has_real_size:  # where an error that grows with the length shows best
+        found["values"] = pick(rng, ["distinct", *hard])
     if dtype in generate.FLOATS and trial.program != "onnx":
         is_smooth = "method" not in trial.options and dtype in ("float32", "float64")
-        by_weights = [key for key in ("weights", "tap_weights") if key in trial.options] * is_smooth
-        found["derivative"] = pick(rng, [None, *["reverse"] * 4, "forward", *by_weights])
+        by_weights = [key for key in ("weights", "decay") if _is_single(trial.options.get(key))]
+        by_weights += ["tap_weights"] * ("tap_weights" in trial.options)
+        found["derivative"] = pick(
+            rng, [None, *["reverse"] * 4, "forward", *by_weights * is_smooth]
+        )
     # The gradients of curved reductions are not defined beside NaN or inf. Under `portable`, NaN in
     # a max is up to whatever runs the program.
-    is_curved = formula in CURVED or {"weights", "tap_weights"} & {*trial.options}
+    is_curved = formula in CURVED or {"weights", "tap_weights", "decay"} & {*trial.options}
     if found["values"] == "special" and (
         trial.name in FINITE_ONLY
         or found.get("derivative") == "forward"
         or (is_curved and found.get("derivative"))
     ):
         found["values"] = "ties"
-    if found["values"] == "special" and trial.program in ("portable", "onnx"):
+    if found["values"] == "special" and trial.program == "portable":
         found["values"] = "infinite" if formula in COMPARING else "special"
+    if found["values"] == "special" and _forgets_at_once(trial):
+        found["values"] = "ties"
     if formula is formulas.product and (found["values"] != "special" or dtype != "float32"):
         found["values"] = "signs"
     elif formula and dtype in ("float32", "float64", "bfloat16") and rng.random() < 0.25:
-        power = 50 if formula in (formulas.variance, formulas.deviation) else 100
+        power = {formulas.variance: 50, formulas.correlation: 49}.get(formula, 100)
+        power -= 14 * (found["values"] == "spike")
         found |= pick(rng, [{"scale": 2.0**power}, {"scale": 2.0**-power}, {"offset": 4096}])
-        if formula is formulas.product:
+        level = getattr(trial.options.get("weights"), "level", 1)
+        # The gradient by tiny weights of huge elements is out of range, and so is the reverse.
+        if formula is formulas.product or (
+            found.get("derivative") == "weights" and level not in (1, 4)
+        ):
             found |= {"scale": 1, "offset": 0}
     if formula is formulas.total and "weights" in trial.options:
         found |= _without_overflowing_terms(trial.options["weights"].level, **found)
     found["spoilt"] = bool(formula and dtype in generate.FLOATS and rng.random() < 0.5)
     return found
+
+
+def _is_single(option):
+    return isinstance(option, Random) and option.kind in ("weights", "decay")
+
+
+def _forgets_at_once(trial):
+    """Whether a decay may be 0. What that makes of an earlier NaN or inf has a test of its own."""
+    return isinstance(decay := trial.options.get("decay"), Random) or decay == 0
 
 
 def _without_overflowing_terms(weight, dtype, scale=1, derivative=None, **_):
@@ -230,12 +310,13 @@ def _contexts(trial, rng):
         if key in trial.options and trial.program != "onnx"
     ]
     found = {"traced": tuple(key for key in arrays + numbers if rng.random() < 0.6)}
-    if trial.derivative in ("weights", "tap_weights"):
+    if trial.derivative in ("weights", "tap_weights", "decay"):
         found["traced"] = tuple(dict.fromkeys([*found["traced"], trial.derivative]))
     found["optimised"] = bool(rng.random() < 0.25)
     is_single = not (trial.options.get("return_indices") or np.ndim(trial.options.get("q")))
     if (
         OPS[trial.name].formula
+        and OPS[trial.name].kind not in kinds.SERIES
         and is_single
         and not any(map(trial.options.get, ("count_include_pad", "tap_weights")))
     ):
@@ -246,7 +327,7 @@ def _contexts(trial, rng):
         found["x64"] = pick(rng, ["everywhere"] * 3 + ["around the op", "everywhere else"])
     if trial.program not in ("portable", "onnx"):
         found["method"] = pick(rng, [None, *catalogue.METHODS])
-    if rng.random() < 0.4:
+    if rng.random() < 0.4 and not trial.has_real_size:
         chosen = {key: pick(rng, values) for key, values in THRESHOLDS.items()}
         found["thresholds"] = {key: value for key, value in chosen.items() if rng.random() < 0.4}
     if "manual" in (trial.sharding or "") or (trial.program != "onnx" and rng.random() < 0.15):
@@ -255,12 +336,16 @@ def _contexts(trial, rng):
     if trial.program in ("export", "onnx") and not trial.sharding and rng.random() < 0.7:
         found["symbolic"] = tuple(axis for axis in _may_be_open(trial) if rng.random() < 0.7)
         found["traced"] = tuple(dict.fromkeys([*found["traced"], *arrays]))
+    is_plain = not trial.sharding and trial.program in (None, "portable")
+    found["constant"] = bool(is_plain and not trial.has_real_size and rng.random() < 0.15)
+    is_exported = trial.program == "export" and trial.sharding == "auto"
+    found["exported_whole"] = bool(is_exported and rng.random() < 0.7)
     return found
 
 
 def _may_be_open(trial):
     kind, axes = OPS[trial.name].kind, range(len(trial.shape))
-    if kind in (kinds.Overlaps, kinds.Regions):
+    if kind in (kinds.Overlaps, kinds.Regions) or 0 in trial.shape:
         return []
     is_fixed = kind in (kinds.Bins, kinds.Resizes, kinds.Sizes, kinds.Unpooling)
-    return [axis for axis in axes if not (is_fixed and axis in _worked_on(trial))]
+    return [axis for axis in axes if not (is_fixed and axis in worked_on(trial))]

@@ -7,6 +7,8 @@ import generate
 import jax.numpy as jnp
 import numpy as np
 
+REAL_SIZE = 500_000
+
 
 class Random(NamedTuple):
     """An array among the options, which the trial's seed fills."""
@@ -20,7 +22,15 @@ class Random(NamedTuple):
             return rng.random(self.shape) < self.level
         if self.kind == "weights":  # whose sums are exact, if the level is a power of two
             return rng.choice(np.float32([0, 0, 0.25, 1, 3]), self.shape) * np.float32(self.level)
+        if self.kind in ("bool", "uint8", "int32", "float16", "bfloat16"):  # weights of that dtype
+            return rng.choice([0, 1, 1, 3], self.shape).astype(jnp.dtype(self.kind))
+        if self.kind == "series":
+            return generate.second_series(rng, self.shape)
+        if self.kind == "decay":
+            return rng.choice(np.float32([0, 0.75, 0.875, 1]), self.shape, p=[0.04, *[0.32] * 3])
         ids = rng.integers(0, max(self.level, 1), self.shape)
+        if self.kind == "ids with a hub":
+            ids = np.where(rng.random(self.shape) < 0.9, self.level // 2, ids)
         ids = np.sort(ids) if self.kind == "sorted ids" else ids
         strays = rng.choice([-1, self.level, -(2**31), 2**31 - 1], self.shape)
         return np.int32(np.where(rng.random(self.shape) < 0.15, strays, ids))
@@ -33,12 +43,14 @@ class Trial:
     options: dict
     seed: int = 0
     dtype: str = "float32"
-    values: str = "ties"  # or "distinct", "infinite", "special" with NaN too, or "signs"
+    # Or "distinct", "infinite", "special" with NaN too, "signs", "spike" with a huge first element,
+    # "stretch" of which half is flat, or "flat".
+    values: str = "ties"
     scale: float = 1
     offset: float = 0
     spoilt: bool = False  # what takes no part holds NaN and inf
     as_function: bool = False  # the reduction is called from a function of the user's
-    derivative: str | None = None  # "reverse", "forward", "weights" or "tap_weights"
+    derivative: str | None = None  # "reverse", "forward", "weights", "tap_weights" or "decay"
     method: str | None = None
     thresholds: dict | None = None
     optimised: bool = False  # by LLVM, which takes a third of the time, and may round twice
@@ -49,6 +61,12 @@ class Trial:
     split: tuple = ()  # (axis, devices) for each sharded axis
     program: str | None = None  # "portable", "export" or "onnx"
     symbolic: tuple = ()  # the axes whose lengths the program leaves open
+    constant: bool = False  # the program has no arguments, so XLA knows every array
+    exported_whole: bool = False  # it is exported for one device, and only called on shards
+
+    @property
+    def has_real_size(self):
+        return np.prod(self.shape) >= REAL_SIZE
 
     def __repr__(self):
         fields = [f for f in dataclasses.fields(self) if getattr(self, f.name) != f.default]
@@ -61,6 +79,8 @@ class Trial:
             return generate.generator(self.seed, key, example * (key in self.mapped))
 
         found = {k: v.filled(rng(k)) for k, v in self.options.items() if isinstance(v, Random)}
+        if "other" in found:
+            found["other"] = found["other"].astype(jnp.dtype(self.dtype))
         return {"x": self._input(rng("x")), **found}
 
     def _input(self, rng):
@@ -75,5 +95,10 @@ class Trial:
             rng, self.shape, "float64", hostile=self.values in ("infinite", "special")
         )
         x = np.where(np.isnan(x), 1, x) if self.values == "infinite" else x
-        x = rng.uniform(-2, 2, self.shape) if self.values == "distinct" else x
+        if self.values in ("distinct", "spike", "stretch", "flat"):
+            x = rng.uniform(-2, 2, self.shape)
+            is_early = [np.arange(n) < (n + 1) // 2 for n in self.shape]
+            x[np.ix_(*is_early)] = 1.1 if self.values == "stretch" else x[np.ix_(*is_early)]
+            x = np.full(self.shape, 1.1) if self.values == "flat" else x
+            x.flat[:1] *= 2**13 if self.values == "spike" else 1
         return (x * self.scale + self.offset).astype(jnp.dtype(self.dtype))

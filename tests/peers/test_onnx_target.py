@@ -1,13 +1,14 @@
 """Under `portable(target="onnx")`, ops become ONNX's own nodes, and take a symbolic batch."""
 
 import catalogue
+import formulas
 import jax2onnx
 import kinds
 import numpy as np
 import onnxruntime
 import pytest
 from catalogue import sample
-from compare import assert_values
+from compare import assert_close, assert_values
 from flax import nnx
 
 import jaxops
@@ -17,7 +18,12 @@ from jaxops.compat import flax as drop_in
 pytestmark = pytest.mark.filterwarnings("ignore")  # jax2onnx imports much that is deprecated
 
 # The manual lists these.
-REFUSED = ("max_unpool",)
+NOT_TAUGHT = [
+    name
+    for name, entry in catalogue.OPS.items()
+    if entry.kind in kinds.SERIES or entry.formula in formulas.PAIRED
+]
+REFUSED = ("max_unpool", *NOT_TAUGHT)
 LAYOUT = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity")
 
 
@@ -166,6 +172,42 @@ def test_the_lengths_of_a_symbolic_batch():
 def test_what_cannot_be_converted_is_refused(function, shape):
     with pytest.raises(ValueError, match="does not convert to ONNX, because"):
         Converted(function, shape, batch=shape[0])
+
+
+@pytest.mark.parametrize("name", NOT_TAUGHT)
+def test_what_the_converter_has_not_been_taught_is_refused(name):
+    with pytest.raises(ValueError, match="does not convert to ONNX, because"):
+        Converted(catalogue.op(name), batch=4)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max"])
+def test_threads_do_not_race_on_a_repeated_id(reduction):
+    x, ids = sample(shape=(500_000,)), np.arange(500_000, dtype=np.int32) % 100
+    converted = Converted(lambda x: jaxops.segment_reduce(x, reduction, ids, 100), x.shape, len(x))
+    for _ in range(3):
+        assert_close(converted(x), getattr(np, reduction)(np.float64(x).reshape(-1, 100), 0))
+
+
+@pytest.mark.parametrize("shape", [(1, 1000, 1000, 3), (1, "H", "W", 3), (1, 1, "W", 3)])
+def test_a_long_mean_does_not_drift(shape):
+    x = np.full((1, 1, 10**6, 3) if shape[1] == 1 else (1, 1000, 1000, 3), 0.1, np.float32)
+    assert_close(Converted(jaxops.global_avg_pool, shape)(x), np.full((1, 3), 0.1))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("max_pool", {"window": 2}),
+        ("min_pool", STEM),
+        ("lp_pool", {"window": 2, "p": np.inf}),
+        ("adaptive_max_pool", {"output_size": 3}),
+        ("global_max_pool", {}),
+    ],
+)
+def test_an_extreme_keeps_nan(name, options):
+    x = np.where(sample(shape=IMAGES) > 1.45, np.nan, sample(shape=IMAGES))
+    converted = Converted(lambda x: catalogue.function(name)(x, **options), IMAGES)
+    assert_values(converted(x), catalogue.expect(name, x, **options))
 
 
 class ResNet(nnx.Module):

@@ -38,14 +38,14 @@ def test_a_symbolic_batch(name):
 @pytest.mark.parametrize("name", [n for n in COVER if OPS[n].kind is kinds.Reductions])
 def test_reducing_the_symbolic_batch(name):
     x = sample(shape=(3, 8))
-    options = catalogue.own_options(name)
+    options = catalogue.own_options(name, (1, 8))
     op = functools.partial(catalogue.function(name), **options)
     assert_step(exported(with_gradient(op), "b, 8")(x), catalogue.expect(name, x, **options))
 
 
 @pytest.mark.parametrize("name", [n for n in COVER if OPS[n].kind is kinds.Segments])
 def test_a_symbolic_number_of_nodes(name):
-    x, options = sample(shape=(7, 2)), {"num_segments": 3, **catalogue.own_options(name)}
+    x, options = sample(shape=(7, 2)), {"num_segments": 3, **catalogue.own_options(name, (1, 2))}
 
     def pool(x):
         return catalogue.function(name)(x, segment_ids=jax.numpy.arange(x.shape[0]) % 3, **options)
@@ -74,6 +74,9 @@ def test_indices(name):
         ("pool:logsumexp", {"window": 3, "strides": 2, "padding": 1}),
         ("pool:gem", {"window": 2, "ceil_mode": True}),
         ("pool:quantile", {"window": 60, "strides": 2, "padding": "same", "q": 0.3}),
+        ("cumulative:max", {"axis": 1, "reverse": True}),
+        ("ewm:std", {"axis": 1, "span": 5}),
+        ("rolling:mean", {"axis": 1, "window": 3, "empty": 0}),
         ("sliding_windows", {"window": 3, "strides": 2, "padding": 1}),
         ("pad", {"padding": [(-2, 3)]}),
         ("pad", {"padding": [(3, -1)], "mode": "reflect"}),

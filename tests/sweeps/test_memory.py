@@ -70,6 +70,9 @@ LOPSIDED = {
         "one huge group": ((N, 2), {"segment_ids": 0 * ids(N), "num_segments": 64}),
         "tiny groups": ((N, 2), {"segment_ids": ids(N), "num_segments": N}),
     },
+    kinds.Prefixes: {"one long series": ((N,), {"axis": 0}), "tiny": ((N, 2), {"axis": 1})},
+    kinds.Rolling: {"as long as its input": ((N,), {"window": N, "axis": 0, "min_count": 1})},
+    kinds.Exponential: {"one long series": ((N,), {"axis": 0, "span": 9})},
     kinds.Unpooling: {
         "sparse": ((1, 2000, 1), {"indices": ids(2000).reshape(1, -1, 1), "output_size": N})
     },
@@ -95,10 +98,12 @@ LOPSIDED = {
 def test_lopsided_shapes(name, label):
     shape, options = LOPSIDED[OPS[name].kind][label]
     op = catalogue.function(name)
-    assert (
-        copies_in_training(lambda x: op(x, **options, **catalogue.own_options(name)), spec(*shape))
-        < 40
-    )
+
+    def call(x):
+        own = catalogue.own_options(name, shape)
+        return op(x, **options, **own | ({"other": x[::-1] ** 2} if "other" in own else {}))
+
+    assert copies_in_training(call, spec(*shape)) < 40
 
 
 @pytest.mark.parametrize(
@@ -131,6 +136,7 @@ DISK = np.hypot(*np.ogrid[-15:16, -15:16]) <= 15
 )
 def test_a_large_filter(reduction, options):
     def op(x):
+        x = (x, x * x) if REDUCTIONS[reduction].takes_pair else x
         return jaxops.pool(x, reduction, 31, strides=1, padding="same", **options).sum()
 
     x = spec(1, 256, 256, 1)

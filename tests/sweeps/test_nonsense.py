@@ -55,7 +55,6 @@ NONSENSE = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:max_unpool")
 @pytest.mark.parametrize("name", catalogue.RELEASED)
 def test_nonsense_is_answered_rightly_or_refused_clearly(name):
     function, x = getattr(jaxops, name), catalogue.sample(shape=(2, 5, 4, 3))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 
@@ -55,3 +56,9 @@ def displacement(x: Array) -> Array:
     """0, with the derivative of `x` where that is finite."""
     x = jnp.where(jnp.isfinite(x), x, 0.0)
     return x - lax.stop_gradient(x)
+
+
+def nan_where(condition: Array, x: Array) -> Array:
+    """`x` with NaN where `condition` holds. No NaN exists otherwise, for `debug_nans` to see."""
+    infinite = jnp.where(condition, np.float32(math.inf), np.float32(0))
+    return x + (infinite - infinite).astype(x.dtype)

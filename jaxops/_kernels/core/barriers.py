@@ -11,13 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops._kernels.core.library import DROPS_NAN
-
-# Older CPU compilers drop an `optimization_barrier` just before they fuse.
-CPU_NEEDS_FENCE = jax.__version_info__ < (0, 12, 1)
-# Where two ops pad one sharded array alike, older partitioners give both the first op's fill. A
-# barrier makes it two arrays.
-CONFUSES_FILLS = jax.__version_info__ < (0, 12, 1)
+from jaxops._kernels.core.workarounds import DROPS_NAN
 
 
 class NoBarrier:
@@ -29,9 +23,9 @@ class NoBarrier:
         """`x`, computed once and kept in memory."""
         return x
 
-    def with_materialized(self, function: Callable[[Array], Any], x: Array) -> Any:
+    def with_materialized(self, function: Callable[[Any], Any], x: Any) -> Any:
         """`function(x)`, in which every read of `x` gives the very same numbers."""
-        return function(self(x))
+        return function(jax.tree.map(self, x))
 
 
 class Barrier(NoBarrier):
@@ -50,13 +44,13 @@ class Fence(NoBarrier):
     def __call__(self, x: Array) -> Array:
         return _idle_loop(x)
 
-    def with_materialized(self, function: Callable[[Array], Any], x: Array) -> Any:
+    def with_materialized(self, function: Callable[[Any], Any], x: Any) -> Any:
         # The loop would copy an `x` that is an argument or has other readers. A branch does not.
         function = jax.jit(function)
 
-        def nothing(x: Array) -> Any:
-            results = jax.eval_shape(function, x)
-            return jax.tree.map(lambda y: lax.full_like(x, 0, y.dtype, y.shape), results)
+        def nothing(x: Any) -> Any:
+            results, like = jax.eval_shape(function, x), jax.tree.leaves(x)[0]
+            return jax.tree.map(lambda y: lax.full_like(like, 0, y.dtype, y.shape), results)
 
         return lax.cond(_never(), nothing, function, x)
 

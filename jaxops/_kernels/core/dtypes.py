@@ -26,10 +26,9 @@ def real_dtype(dtype: DTypeLike, *weights: DTypeLike) -> np.dtype:
 
 
 def sum_dtype(dtype: DTypeLike, *weights: DTypeLike) -> np.dtype:
-    """The dtype of a sum or a product."""
-    if weights:
-        with jax.numpy_dtype_promotion("standard"):
-            dtype = jnp.result_type(*map(sum_dtype, (dtype, *weights)))
+    """The dtype of a sum or a product: that of `jnp.sum(x * weights)`."""
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.result_type(dtype, *weights)  # of which a Python type does not widen a float
     return jax.eval_shape(jnp.sum, jax.ShapeDtypeStruct((1,), dtype)).dtype
 
 
@@ -49,11 +48,8 @@ def widened(x: Array) -> Array:
     return lax.convert_element_type(x, wide_dtype(x.dtype))
 
 
-def difference(a: Array, b: Array) -> Array:
-    """`a - b` as a wide float. Integers are subtracted first, which their rounding would spoil."""
-    if jnp.issubdtype(a.dtype, jnp.inexact):
-        return widened(a) - widened(b)
-    dtype = mean_dtype(a.dtype)
+def difference(a: Array, b: Array, dtype: np.dtype) -> Array:
+    """`a - b` for integers, as a float. They are subtracted before that would round them."""
     if a.dtype.itemsize < 4:
         return a.astype(dtype) - b.astype(dtype)
     distance = (jnp.maximum(a, b) - jnp.minimum(a, b)).astype(f"uint{8 * a.dtype.itemsize}")

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.core.settings import is_portable, shards
+from jaxops._kernels.core.workarounds import CPU_COPIES_GATHERS, SCATTERS_FILLER
 from jaxops._plan.sizes import MAX_SIZE, Shape, Size, known, resized
-
-CPU_COPIES_GATHERS = jax.__version_info__ >= (0, 12, 1)
-SCATTERS_ITS_PADDING = jax.__version_info__ < (0, 12, 1)
 
 
 def positions(count: Size) -> Array:
@@ -132,13 +132,17 @@ def pad_axis(x: Array, fill: Any, lo: Size, hi: Size, axis: int) -> Array:
     return padded(x, fill, {axis: (lo, hi)})
 
 
-def for_scatter(x: Array, fill: Any, axis: int = 0) -> Array:
-    """Indices or updates, padded so that any shards of `axis` are equally long.
+def scatter(op: Op, x: Array, rows: Array, count: Size) -> Array:
+    """A table of `count` rows, into which those of `x` are merged, unless out of range."""
+    blank = lax.full_like(x, op.identity(x.dtype), shape=(count, *x.shape[1:]))
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim)), (0,), (0,))
+    into = {Op.SUM: lax.scatter_add, Op.MAX: lax.scatter_max, Op.MIN: lax.scatter_min}[op]
+    return into(blank, rows[:, None], x, numbers, mode="drop")
 
-    Older partitioners pad them by themselves, and may then scatter that padding to index 0.
-    """
-    spare = -x.shape[axis] % shards.value if SCATTERS_ITS_PADDING and known(x.shape[axis]) else 0
-    return pad_axis(x, fill, 0, spare, axis) if spare else x
+
+def spare_rows() -> int:
+    """1 if a scatter needs a row 0 for the filler of uneven shards, and otherwise 0."""
+    return int(SCATTERS_FILLER and (shards.value > 1 or is_portable()))
 
 
 def split_axis(x: Array, axis: int, *lengths: Size) -> Array:
@@ -176,6 +180,16 @@ def repeat(step: Callable[[Any, Any], Any], carry: Any, count: int) -> Any:
     if is_portable():
         return functools.reduce(step, map(np.int32, range(count)), carry)
     return lax.scan(lambda *both: (step(*both), None), carry, positions(count))[0]
+
+
+def accumulate(step: Callable[[Any, Any], Any], carry: Any, xs: Any) -> tuple[Any, Any]:
+    """`carry = step(carry, x)` along the first axis of `xs`: the last carry, and all of them."""
+    if not is_portable():
+        return lax.scan(lambda *both: (step(*both),) * 2, carry, xs)
+    each = []
+    for number in range(len(jax.tree.leaves(xs)[0])):
+        each.append(carry := step(carry, jax.tree.map(operator.itemgetter(number), xs)))
+    return carry, jax.tree.map(lambda *rows: jnp.stack(rows), *each)
 
 
 def varying_alike(arrays: list[Any]) -> list[Any]:

@@ -27,6 +27,10 @@ class Monoid:
     def merge(self, groups: Sequence[Parts]) -> Parts:
         raise NotImplementedError
 
+    def aged(self, parts: Parts, factor: Array) -> Parts:
+        """The parts of a group whose weights have all been multiplied by a decay's `factor`."""
+        raise NotImplementedError
+
     @property
     def holds_arrays(self) -> bool:
         """Whether `merge` reads an array of its own, which XLA's reducers cannot."""
@@ -63,6 +67,13 @@ class Op(Monoid, enum.Enum):
 
     def merge(self, groups: Sequence[Parts]) -> Parts:
         return tuple(functools.reduce(self.combine, part) for part in zip(*groups, strict=True))
+
+    def aged(self, parts: Parts, factor: Array) -> Parts:
+        """For a sum. A product of decays that has overflowed still leaves a sum of 0 at 0."""
+        assert self is Op.SUM
+        return tuple(
+            p * jnp.where(jnp.isinf(factor) & (p == 0), 1, factor).astype(p.dtype) for p in parts
+        )
 
     def masked(self, x: Array, mask: Array | None) -> Array:
         """`x` with the elements that take no part made harmless."""

@@ -5,7 +5,6 @@ Zero, infinity and NaN live in the mantissa, where they multiply as usual.
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,7 +21,8 @@ def exponent_dtype(dtype: Any) -> np.dtype:
     return np.dtype(f"int{jnp.finfo(dtype).bits}")
 
 
-def _times(x: Array, factor: Array) -> Array:
+def times(x: Array, factor: Array) -> Array:
+    """`x` times a real factor. As a complex product, one infinite part would make the other NaN."""
     return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor
 
 
@@ -30,7 +30,7 @@ def _times_power_of_two(x: Array, exponent: Array) -> Array:
     """For an exponent that a normal number can have."""
     info = jnp.finfo(x.dtype)
     factor = lax.bitcast_convert_type((exponent + info.maxexp - 1) << info.nmant, info.dtype)
-    return _times(x, factor)
+    return times(x, factor)
 
 
 def split(x: Array) -> tuple[Array, Array]:
@@ -43,7 +43,7 @@ def split(x: Array) -> tuple[Array, Array]:
     field = jnp.minimum(bits & (2 * bias + 1 << info.nmant), 2 * bias - 1 << info.nmant)
     # A subnormal number counts as 0, also on hardware that keeps it.
     reciprocal = ((2 * bias << info.nmant) - field) & -field >> (info.bits - 1)
-    return _times(x, lax.bitcast_convert_type(reciprocal, info.dtype)), (field >> info.nmant) - bias
+    return times(x, lax.bitcast_convert_type(reciprocal, info.dtype)), (field >> info.nmant) - bias
 
 
 def join(mantissa: Array, exponent: Array) -> Array:
@@ -94,23 +94,3 @@ def power_of_two_near(x: Array) -> Array:
         up, down = (scale * np.array(2.0**power, x.dtype) for power in (step, -step))
         scale, step = jnp.where(size >= up, up, jnp.where(size <= down, down, scale)), step // 2
     return jnp.where(size == 0, 0, scale)
-
-
-@dataclass(frozen=True)
-class Rescaled(Monoid):
-    """A scale, then the parts of another monoid. Those from `start` on are in units of the scale.
-
-    The scale is a constant power of two, or 0 for weights that are all 0, whose unit is 1.
-    """
-
-    inner: Monoid
-    start: int = 0
-
-    def merge(self, groups: Sequence[Parts]) -> Parts:
-        top = functools.reduce(lax.max, [group[0] for group in groups])
-
-        def in_units_of_top(scale: Array, *parts: Array) -> Parts:
-            factor = jnp.where(scale == 0, 1, scale) / jnp.where(top == 0, 1, top)
-            return *parts[: self.start], *(_times(p, factor) for p in parts[self.start :])
-
-        return top, *self.inner.merge([in_units_of_top(*group) for group in groups])

@@ -13,6 +13,8 @@ forced_method = jax.make_user_context(None)
 # Among how many devices the axes that the op works on may be split, and whether they surely are,
 # as an array's type says under explicit sharding.
 shards, crosses_shards = jax.make_user_context(1), jax.make_user_context(False)
+# Stands for a number of devices that is not known, and so is taken to be large.
+ANY_SHARDS = 2**16
 
 if hasattr(jax, "enable_x64"):
     enable_x64 = jax.enable_x64

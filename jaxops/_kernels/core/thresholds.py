@@ -36,14 +36,18 @@ MAX_FUSED_RESIZE_READS = 4
 
 # Compiled CPU kernels.
 
+# A call costs about a microsecond, which is more than XLA takes for fewer elements than this.
+NATIVE_ELEMENTS = 256
+# A selection sets itself up for each segment. With more than this for each element, a sort wins.
+NATIVE_SEGMENTS_PER_ELEMENT = 2
 # Along a shorter axis, setting up each vector of series costs more than XLA's loop does.
 NATIVE_AXIS = 16
-# With this many neighbouring series, XLA's slabs fill their vectors, and are as fast as a kernel.
-NATIVE_COLUMNS = 16
 # A kernel costs the same for any window. It wins once each element is in this many windows.
 NATIVE_READS = 8
 # It keeps a monoid for each tap and lane, which for a longer window would outgrow the input.
 MAX_NATIVE_TAPS = 2**16
+# A backward pass keeps several times as much.
+MAX_PULLED_TAPS = 2**14
 # With fewer taps, a sorting network is faster than sorting the elements once.
 NATIVE_SELECTION_TAPS = 36
 # XLA scatters a row of this many numbers as a vector, which adds faster than a kernel does.
@@ -80,12 +84,20 @@ MAX_SAMPLES, BOX_TILE = 2, 3
 
 # Segments.
 
-# A scatter adds one by one, so its error grows with the length of a segment. With few segments
-# there is room to give each a bucket for every run of this many elements.
-MAX_BUCKETED_SEGMENTS, BUCKET_LENGTH = 64, 1024
+# A scatter adds one by one, so its error grows with the length of a segment. Up to this many
+# elements, that is 3e-5 in float32 at the very worst.
+MAX_ADDED_IN_TURN = 1024
+# A longer segment gets an accumulator for about this many elements, and uses at least half of them.
+ACCUMULATED = 256
 # Sorted elements are merged in blocks. Every segment reads a whole one, so longer blocks are dear
 # for short segments, and shorter ones leave more to merge across them.
 RUN_BLOCK = 8
+
+# Prefixes.
+
+# Each element of a block is a turn of one loop, and on GPU a launch. Shorter blocks leave more of
+# the work to the loop over the blocks, which takes a pass for each turn.
+PREFIX_BLOCK = 16
 
 # Quantiles, and windows that are copied out.
 

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.groups.partitions import AxisGroups
 from jaxops._plan.reductions import ReducePlan
 
 
@@ -22,10 +23,8 @@ class Guarded:
     """A partition whose elements, results and counts are all safe to compute with."""
 
     def __init__(self, groups: Grouping) -> None:
-        plan = groups.plan
-        is_whole = isinstance(plan, ReducePlan) and groups.mask is None
         self.live = None
-        if not (is_whole and groups.min_count == 1):
+        if groups.taking_part() is not None or groups.min_count > 1:
             self.live = groups.count(np.int32) >= groups.min_count
             groups = replace(groups, mask=groups.expand(self.live.astype(np.int32)) > 0)
         self.groups = groups
@@ -33,7 +32,7 @@ class Guarded:
     def _borrowed(self, y: Array) -> Array:
         """The result of the first live group."""
         shape = self.groups.plan.pooled_shape
-        return Grouping(ReducePlan(shape, tuple(range(len(shape)))), self.live).first(
+        return AxisGroups(ReducePlan(shape, tuple(range(len(shape)))), self.live).first(
             lax.stop_gradient(y)
         )
 

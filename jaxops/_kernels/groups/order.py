@@ -40,7 +40,10 @@ class Quantiles(Routine[GroupPlan, Reducer[Any]]):
 
     def between(self, neighbours: Parts, count: Array, dtype: np.dtype) -> Parts:
         def one(quantile: Quantile, lower: Array, upper: Array) -> Array:
-            ranks, lower = quantile.ranks(count, lower.dtype), Op.SUM.masked(lower, count > 0)
+            lower = Op.SUM.masked(lower, count > 0)
+            if not quantile.blends:
+                return lower.astype(dtype)
+            ranks = quantile.ranks(count, lower.dtype)
             is_between = ranks.lower < ranks.upper
             y = lower * ranks.lower_share + Op.SUM.masked(upper, is_between) * ranks.upper_share
             y = jnp.where(is_between, y, lower)

@@ -7,12 +7,12 @@ from jax import Array, lax
 
 from jaxops._kernels.core.indexing import positions, surrounded, take
 from jaxops._kernels.groups.copying import Extend
-from jaxops._kernels.routines.dispatch import kernel
+from jaxops._kernels.routines.dispatch import op_program
 from jaxops._plan.padding import Border, PadPlan
 from jaxops._plan.sizes import Size, known
 
 
-@kernel
+@op_program
 def pad(plan: PadPlan, x: Array, value: Array | None) -> Array:
     if plan.mode == "constant":
         amounts = {b.axis: (_added(b.lo), _added(b.hi)) for b in plan.borders}

@@ -5,13 +5,13 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import sum_dtype
 from jaxops._kernels.groups.copying import Cut
-from jaxops._kernels.routines.dispatch import kernel
-from jaxops._kernels.routines.membership import narrowed
+from jaxops._kernels.groups.grouping import narrowed
+from jaxops._kernels.routines.dispatch import op_program
 from jaxops._plan.patches import OverlapPlan, PatchPlan
 from jaxops._plan.sizes import tap_axes
 
 
-@kernel
+@op_program
 def sliding_windows(plan: PatchPlan, x: Array, value: Array | None) -> Array:
     windows = Cut()(plan, x)
     if value is not None:
@@ -22,7 +22,7 @@ def sliding_windows(plan: PatchPlan, x: Array, value: Array | None) -> Array:
     return jnp.moveaxis(windows, plan.taps_in_order, range(x.ndim, windows.ndim))
 
 
-@kernel
+@op_program
 def overlap_add(plan: OverlapPlan, windows: Array) -> Array:
     trailing = range(len(plan.output_shape), windows.ndim)
     windows = jnp.moveaxis(windows, trailing, plan.patches.taps_in_order)

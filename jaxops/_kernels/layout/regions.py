@@ -21,7 +21,7 @@ from jaxops._kernels.core.indexing import as_index, split_axis, with_rank
 from jaxops._kernels.methods.regions import Boxes, Regions, Slopes
 from jaxops._kernels.methods.sampling import Interval
 from jaxops._kernels.routines.derivatives import Linear
-from jaxops._kernels.routines.dispatch import kernel
+from jaxops._kernels.routines.dispatch import op_program
 from jaxops._plan.regions import RegionPlan
 from jaxops._plan.sizes import resized
 
@@ -29,7 +29,7 @@ from jaxops._plan.sizes import resized
 FAR = 1e30
 
 
-@kernel
+@op_program
 def roi_align(plan: RegionPlan, x: Array, boxes: Array, *, scale: float, aligned: bool) -> Array:
     x = jnp.moveaxis(x.astype(mean_dtype(x.dtype)), plan.height_and_width, (1, 2))
     if 0 in (*plan.boxes, *x.shape):

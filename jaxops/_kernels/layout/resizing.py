@@ -5,11 +5,11 @@ from jax import Array
 from jaxops._kernels.core.dtypes import mean_dtype
 from jaxops._kernels.methods.resampling import Resampler
 from jaxops._kernels.routines.derivatives import Linear
-from jaxops._kernels.routines.dispatch import kernel
+from jaxops._kernels.routines.dispatch import op_program
 from jaxops._plan.resizing import ResizePlan
 
 
-@kernel
+@op_program
 def resize(plan: ResizePlan, x: Array) -> Array:
     return Resize()(plan, x if plan.resampling.is_nearest else x.astype(mean_dtype(x.dtype)))
 

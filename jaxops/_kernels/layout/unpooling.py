@@ -12,12 +12,12 @@ from jaxops._kernels.core.indexing import as_index, flat_positions, positions, t
 from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.methods.base import Method
 from jaxops._kernels.routines.derivatives import Linear
-from jaxops._kernels.routines.dispatch import kernel
+from jaxops._kernels.routines.dispatch import op_program
 from jaxops._kernels.routines.primitive import Routine
 from jaxops._plan.unpooling import UnpoolPlan
 
 
-@kernel
+@op_program
 def max_unpool(plan: UnpoolPlan, values: Array, indices: Array) -> Array:
     if 0 in (*plan.shape, *plan.output_shape):
         return lax.full_like(values, 0, shape=plan.output_shape)

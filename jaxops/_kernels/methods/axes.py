@@ -17,7 +17,6 @@ from jaxops._kernels.core.indexing import (
     split_axis,
     take_along,
 )
-from jaxops._kernels.core.library import DROPS_NAN, HAS_FAST_EXTREMES, keeping_nan
 from jaxops._kernels.core.monoids import (
     NOWHERE,
     FirstExtreme,
@@ -37,7 +36,8 @@ from jaxops._kernels.core.thresholds import (
     SLABS,
     VECTOR_WIDTH,
 )
-from jaxops._kernels.methods.base import G, GpuMethod, Reducer, Winners
+from jaxops._kernels.core.workarounds import DROPS_NAN, HAS_FAST_EXTREMES, keeping_nan
+from jaxops._kernels.methods.base import G, GpuMethod, Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import Shape, ceil_div, known, known_product, resized
@@ -70,7 +70,7 @@ class Partition(Reducer[G]):
         op = Op.MAX if x.dtype == bool else Op.SUM
         return self.reduce(op, lambda x: x, self._if_won(winners, x))
 
-    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         return self._if_won(winners, *self.spread(Op.SUM, (g,)))
 
     def sort(self, x: Array, mask: Array | None, *carried: Array) -> Sorted:

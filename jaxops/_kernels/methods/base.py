@@ -1,7 +1,7 @@
 """What a routine may ask of a method."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,24 +10,24 @@ from jax import Array
 
 from jaxops._kernels.core.barriers import NoBarrier
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.library import keeping_nan
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.core.ranks import Quantile
-from jaxops._plan.bins import BinPlan
-from jaxops._plan.filters import FilterPlan
+from jaxops._kernels.core.workarounds import keeping_nan
+from jaxops._kernels.statistics.base import Elements, Statistic
+from jaxops._plan.plans import GroupPlan as GroupPlan
 from jaxops._plan.plans import Plan
-from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.segments import SegmentPlan
-from jaxops._plan.windows import WindowPlan
 
-GroupPlan: TypeAlias = WindowPlan | FilterPlan | BinPlan | ReducePlan | SegmentPlan
 Winners: TypeAlias = tuple[Array, ...]
 """What a max or min keeps of which elements won, in a form that suits the kind of plan."""
-Kernel: TypeAlias = Literal["moments", "product", "powers"]
-"""They give (variance, anchor, offset), (mantissa, exponent, flags) and (scale, squares, cubes).
 
-The first may be given a `ddof`, and a `least` count, below which the variance is -1.
-"""
+
+class Operand(NamedTuple):
+    """What a max or min was taken of."""
+
+    x: Array
+    mask: Array | None
+
+
 P = TypeVar("P", bound=Plan, covariant=True)
 G = TypeVar("G", bound=GroupPlan, covariant=True)
 
@@ -86,10 +86,24 @@ class Reducer(Method[G]):
         """How many elements of each group a mask keeps."""
         return self.sum(jnp.broadcast_to(mask.astype(dtype), self.plan.shape), None, None)
 
-    def compiled(
-        self, kernel: Kernel, dtypes: Any, x: Array, mask: Any, **more: int
-    ) -> Parts | None:
-        """A compiled kernel's first results, in these dtypes, if the method has one that suits."""
+    # A method that has no compiled kernel for the statistic, or none that suits, gives `None`.
+
+    def compiled_result(
+        self, statistic: Statistic, elements: Elements, min_count: int, empty: Array | None
+    ) -> Array | None:
+        return None
+
+    def compiled_parts(self, statistic: Statistic, elements: Elements) -> Parts | None:
+        """What merging would give."""
+        return None
+
+    def has_compiled_gradient(self, statistic: Statistic, elements: Elements) -> bool:
+        return False
+
+    def compiled_gradient(
+        self, statistic: Statistic, g: Array, elements: Elements, min_count: int, wanted: Elements
+    ) -> Elements | None:
+        """The cotangents of the leaves that are `wanted`, in the shape of the input."""
         return None
 
     def by_library(self, reduce: Callable[[Op, Array], Array], op: Op, x: Array) -> Array:
@@ -118,23 +132,17 @@ class Reducer(Method[G]):
         """The flat position of each winner over the plan's axes, or -1."""
         return winners[-1]
 
+    def may_reread_operand(self, mask: Array | None) -> bool:
+        """Whether some method's `scatter_winners` has a use for it, so that JAX has to keep it."""
+        return False
+
     def gather_winners(self, winners: Winners, x: Array) -> Array:
         """For each group, `x` at its winner, or 0."""
         raise NotImplementedError
 
-    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
-        """The transpose of that. Given the operand `x`, a method may find the winners anew."""
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
+        """The transpose of that. Given the operand, a method may find the winners anew."""
         raise NotImplementedError
-
-
-class WindowReducer(Reducer[WindowPlan]):
-    def has_gaps(self, mask: Array | None) -> bool:
-        """Whether `fold` may merge a group that has no element."""
-        return True
-
-    def as_axes(self, function: Callable[[Any, Any], Parts], arrays: Any) -> Parts | None:
-        """`function(method, arrays)` over the windows as whole axes, if that beats merging."""
-        return None
 
 
 class Selection:

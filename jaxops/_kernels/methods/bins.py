@@ -29,7 +29,7 @@ from jaxops._kernels.core.indexing import (
 from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, Term, blanked
 from jaxops._kernels.core.thresholds import MAX_BIN_SLICES, MAX_BIN_TAPS
 from jaxops._kernels.methods.axes import Axes, CpuAxes, XlaAxes
-from jaxops._kernels.methods.base import CpuMethod, Reducer, Winners
+from jaxops._kernels.methods.base import CpuMethod, Operand, Reducer, Winners
 from jaxops._plan.bins import BinPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import ceil_div, resized, tap_axes
@@ -139,7 +139,7 @@ class Bins(Reducer[BinPlan]):
             x = take_along(x, self._along(axis, flat), axis)
         return Op.SUM.masked(x, winners[-1] != NOWHERE)
 
-    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         def if_won(here: Array, g: Array, winner: Array) -> Parts:
             return (Op.SUM.masked(widened(g), winner == here),)
 

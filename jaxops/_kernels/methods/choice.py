@@ -8,22 +8,26 @@ import jax
 import numpy as np
 
 from jaxops._kernels.core import thresholds
-from jaxops._kernels.core.barriers import CPU_NEEDS_FENCE, Barrier, Fence, NoBarrier
+from jaxops._kernels.core.barriers import Barrier, Fence, NoBarrier
 from jaxops._kernels.core.ranks import Quantile
 from jaxops._kernels.core.settings import crosses_shards, forced_method, is_for_onnx
+from jaxops._kernels.core.workarounds import CPU_NEEDS_FENCE
 from jaxops._kernels.methods import (
     axes,
     bins,
     borders,
     onnx,
     patches,
+    prefixes,
     regions,
     resampling,
-    segments,
 )
 from jaxops._kernels.methods.base import GpuMethod, Method, Reducer, Selection
 from jaxops._kernels.methods.native import library
 from jaxops._kernels.methods.native import methods as native
+from jaxops._kernels.methods.native.base import Native
+from jaxops._kernels.methods.native.selection import selection_of
+from jaxops._kernels.methods.segments import scatters
 from jaxops._kernels.methods.selection import Counting, Sorting
 from jaxops._kernels.methods.windows import chunks, cpu, filters, gpu, plain, ranking, tiles, tpu
 from jaxops._kernels.methods.windows.schedule import are_large_tiles, is_innermost
@@ -31,6 +35,7 @@ from jaxops._plan.bins import BinPlan
 from jaxops._plan.filters import FilterPlan
 from jaxops._plan.padding import PadPlan
 from jaxops._plan.patches import OverlapPlan, PatchPlan
+from jaxops._plan.prefixes import PrefixPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.regions import RegionPlan
 from jaxops._plan.resizing import ResizePlan
@@ -49,7 +54,18 @@ CLASSES: dict[type, tuple[type[Method[Any]], ...]] = {
     FilterPlan: (filters.Filters, filters.CpuFilters, filters.GpuFilters, filters.GpuFilters),
     ReducePlan: (axes.Axes, axes.CpuAxes, axes.GpuAxes, axes.XlaAxes),
     BinPlan: (bins.Bins, bins.CpuBins, bins.GpuBins, bins.TpuBins),
-    SegmentPlan: (segments.Segments, segments.CpuSegments, *[segments.XlaSegments] * 2),
+    SegmentPlan: (
+        scatters.Segments,
+        scatters.CpuSegments,
+        scatters.GpuSegments,
+        scatters.XlaSegments,
+    ),
+    PrefixPlan: (
+        prefixes.Prefixes,
+        prefixes.CpuPrefixes,
+        prefixes.GpuPrefixes,
+        prefixes.XlaPrefixes,
+    ),
     PadPlan: (borders.Borders, borders.CpuBorders, borders.Borders, borders.Borders),
     PatchPlan: (patches.Patches, patches.Patches, patches.GpuPatches, patches.Patches),
     RegionPlan: (regions.Regions, regions.CpuRegions, regions.GpuRegions, regions.TiledRegions),
@@ -59,7 +75,8 @@ NATIVE_CLASSES: dict[type, type[Method[Any]]] = {
     cpu.CpuWindows: native.NativeWindows,
     tiles.CpuTiles: native.NativeTiles,
     axes.CpuAxes: native.NativeAxes,
-    segments.CpuSegments: native.NativeSegments,
+    scatters.CpuSegments: native.NativeSegments,
+    prefixes.CpuPrefixes: native.NativePrefixes,
 }
 ONNX_CLASSES: dict[type, type[Method[Any]]] = {
     WindowPlan: onnx.OnnxWindows,
@@ -67,9 +84,12 @@ ONNX_CLASSES: dict[type, type[Method[Any]]] = {
     SegmentPlan: onnx.OnnxSegments,
 }
 
-for _kind in {*CLASSES, OverlapPlan, UnpoolPlan} - {SegmentPlan}:
+for _kind in {*CLASSES, OverlapPlan, UnpoolPlan} - {SegmentPlan, PrefixPlan}:
     jax.tree_util.register_static(_kind)
 jax.tree_util.register_dataclass(SegmentPlan, ["ids"], ["shape", "axis", "count", "per_element"])
+jax.tree_util.register_dataclass(
+    PrefixPlan, ["resets"], ["shape", "axis", "reverse", "holds_in_gaps"]
+)
 
 
 def method_for(plan: Any, dtype: np.dtype, platform: str | None, *, allows_native: bool) -> Any:
@@ -98,8 +118,8 @@ def plain_method(plan: Any, barrier: NoBarrier | None = None) -> Any:
 
 def selection(method: Reducer[Any], quantiles: Sequence[Quantile], dtype: np.dtype) -> Selection:
     """How quantiles find their neighbours."""
-    if isinstance(method, native.Native) and method.suits("select", dtype):
-        return native.selection(method, quantiles)
+    if isinstance(method, Native) and method.suits("select", dtype):
+        return selection_of(method, quantiles)
     if isinstance(method, axes.Partition):
         return (Counting if isinstance(method, axes.CpuAxes) else Sorting)(method, quantiles)
     on_gpu = isinstance(method, GpuMethod)

@@ -3,6 +3,7 @@
 It swaps Flax's functions for its own while it traces, so those are looked up late.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,20 +20,29 @@ from jaxops._kernels.core.indexing import (
     full_along,
     padded,
     positions,
+    scatter,
     split_axis,
     take,
 )
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.core.settings import Settings
+from jaxops._kernels.core.thresholds import MAX_ADDED_IN_TURN
 from jaxops._kernels.methods.axes import Axes
-from jaxops._kernels.methods.segments import XlaSegments, members
+from jaxops._kernels.methods.segments.scatters import XlaSegments, members
 from jaxops._kernels.methods.windows import spreading
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.methods.windows.schedule import Slide, Stage
 from jaxops._kernels.methods.windows.taps import spanned
 from jaxops._plan.segments import SegmentPlan
-from jaxops._plan.sizes import Shape, ceil_div, known
+from jaxops._plan.sizes import MAX_SIZE, Shape, ceil_div, known
 from jaxops._plan.windows import Window
+
+
+def _with_nan(y: Array, x: Array, largest: Callable[[Array], Array]) -> Array:
+    """The extremes `y` of `x`, with the NaN that ONNX Runtime skips. That takes a second node."""
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return y
+    return jnp.where(largest((x != x).astype(x.dtype)) > 0, math.nan, y)
 
 
 class OnnxAxes(Axes):
@@ -40,36 +50,89 @@ class OnnxAxes(Axes):
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         wraps = monoid is Op.PROD and arrays[0].dtype.kind in "iu"  # which ReduceProd does not
-        if not isinstance(monoid, Op) or monoid is Op.SUM or wraps or 0 in self.plan.shape:
+        if not isinstance(monoid, Op) or wraps or 0 in self.plan.shape:
             return super().fold(monoid, term, *arrays)
-        parts = (full_along(part, self.plan.shape, self.plan.axes) for part in term(*arrays))
-        reduce = getattr(jnp, monoid.value)
-        return tuple(reduce(part, axis=self.plan.axes, keepdims=True) for part in parts)
+        axes = self.plan.axes
+        parts = [full_along(part, self.plan.shape, axes) for part in term(*arrays)]
+        if monoid is Op.SUM:
+            return tuple(map(self._sum, parts))
+        reduce = functools.partial(getattr(jnp, monoid.value), axis=axes, keepdims=True)
+        if monoid is Op.PROD:
+            return tuple(map(reduce, parts))
+        largest = functools.partial(jnp.max, axis=axes, keepdims=True)
+        return tuple(_with_nan(reduce(part), part, largest) for part in parts)
+
+    def _sum(self, x: Array) -> Array:
+        """ReduceSum adds one by one, so a long sum goes an axis at a time, and each in blocks."""
+        axes = self.plan.axes
+        if self.plan.most <= MAX_ADDED_IN_TURN or not jnp.issubdtype(x.dtype, jnp.floating):
+            return x.sum(axes, x.dtype, keepdims=True)
+        for axis in axes:
+            # A symbolic length gets the two rounds that bring 2 ** 31 elements down to 2 ** 11.
+            for _ in range(2):
+                if not known(length := x.shape[axis]) or length > MAX_ADDED_IN_TURN:
+                    count = ceil_div(length, MAX_ADDED_IN_TURN)
+                    blocks = Window(axis, length, *[MAX_ADDED_IN_TURN] * 2, 1, 0, 0, count)
+                    x = split_axis(spanned(x, [blocks], 0), axis, count, MAX_ADDED_IN_TURN).sum(
+                        axis + 1
+                    )
+            x = x.sum(axis, keepdims=True)
+        return x
 
 
 class OnnxSegments(XlaSegments):
-    """The converter scatters along one axis, so the rows of a batch take their ids in turn."""
+    """By sorting, because the threads of ONNX Runtime's scatter race on an id that repeats.
 
-    def _in_one_row(self, function: Callable[..., Any], x: Array, shape: Shape) -> Array:
+    The converter works along one axis, so the rows of a batch take their ids in turn.
+    """
+
+    def _in_one_row(self, function: Callable[..., Parts], parts: Parts, shape: Shape) -> Parts:
         axis, count = self.plan.axis, self.plan.count
         row = flat_positions(self.plan.shape[: axis + 1], range(axis))
         is_member = members(self.plan).reshape(self.plan.ids.shape)
         ids = jnp.where(is_member, self.plan.ids + row * as_index(count), -1).ravel()
         total = math.prod(self.plan.shape[:axis]) * count
-        x = lax.collapse(full_along(x, shape, range(axis + 1)), 0, axis + 1)
-        plan = SegmentPlan((*ids.shape, *x.shape[1:]), 0, total, ids=ids)
-        return split_axis(function(XlaSegments(plan, self.barrier), x), 0, *shape[:axis], -1)
+        parts = tuple(
+            lax.collapse(full_along(x, shape, range(axis + 1)), 0, axis + 1) for x in parts
+        )
+        trailing = jnp.broadcast_shapes(*(x.shape[1:] for x in parts))
+        plan = SegmentPlan((*ids.shape, *trailing), 0, total, ids=ids)
+        found = function(OnnxSegments(plan, self.barrier), parts)
+        return tuple(split_axis(y, 0, *shape[:axis], -1) for y in found)
+
+    def add(self, x: Array) -> Array:
+        return self.scatter(Op.SUM, x)
 
     def scatter(self, op: Op, x: Array) -> Array:
+        x = full_along(x, self.plan.shape, self.plan.axes)
+        if x.dtype == bool:
+            return self.merged(op, (x.astype(np.int32),))[0] > 0
+        return self.merged(op, (x,))[0]
+
+    def merged(self, monoid: Monoid, parts: Parts) -> Parts:
         if self.plan.axis == 0:
-            return super().scatter(op, x)
-        return self._in_one_row(lambda row, x: row.scatter(op, x), x, self.plan.shape)
+            return super().merged(monoid, parts)
+        return self._in_one_row(lambda row, xs: row.merged(monoid, xs), parts, self.plan.shape)
+
+    def sorted_ids(self, ids: Array) -> tuple[Array, Array]:
+        """The converter cannot sort a symbolic length. That takes a stable split for each bit."""
+        if known(ids.shape[0]):
+            return super().sorted_ids(ids)
+        order = places = positions(ids.shape[0])
+        for bit in range((self.plan.count if known(self.plan.count) else MAX_SIZE).bit_length()):
+            is_set = lax.rem(lax.div(ids, np.int32(1 << bit)), np.int32(2))
+            so_far = lax.cumsum(is_set)
+            first_set = as_index(ids.shape[0]) - is_set.sum(dtype=np.int32)
+            targets = jnp.where(is_set > 0, first_set + so_far - 1, places - so_far)
+            sources = scatter(Op.MAX, places, targets, ids.shape[0])
+            ids, order = take(ids, sources, 0), take(order, sources, 0)
+        return ids, order
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         if self.plan.axis == 0 or not isinstance(monoid, Op):
             return super().spread(monoid, parts)
-        spread = lambda row, y: row.spread(monoid, (y,))[0]  # noqa: E731
-        return tuple(self._in_one_row(spread, y, self.plan.pooled_shape) for y in parts)
+        shape = self.plan.pooled_shape
+        return self._in_one_row(lambda row, ys: row.spread(monoid, ys), parts, shape)
 
 
 class OnnxWindows(Windows):
@@ -100,12 +163,10 @@ class OnnxWindows(Windows):
             return super().fold(monoid, lambda *parts: parts, *parts)
         if monoid is Op.SUM:
             return tuple(self._by_lax(Op.SUM, part) for part in parts)
+        pool = functools.partial(self._by_lax if self._needs_lax() else self.by_flax, Op.MAX)
         # MaxPool starts from the least finite number. Doubled, that alone overflows to -inf.
-        half, pool = (
-            0.5 if monoid is Op.MAX else -0.5,
-            self._by_lax if self._needs_lax() else self.by_flax,
-        )
-        return tuple(pool(Op.MAX, part * half) * (1 / half) for part in parts)
+        half = 0.5 if monoid is Op.MAX else -0.5
+        return tuple(_with_nan(pool(part * half) * (1 / half), part, pool) for part in parts)
 
     def is_node(self, op: Op, x: Array) -> bool:
         windows, is_double = self.plan.windows, Settings.current().x64

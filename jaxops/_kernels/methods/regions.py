@@ -10,7 +10,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import wide_dtype, widened
-from jaxops._kernels.core.indexing import along, for_scatter, positions, starts_of, take, with_rank
+from jaxops._kernels.core.indexing import (
+    along,
+    pad_axis,
+    positions,
+    scatter,
+    spare_rows,
+    starts_of,
+    take,
+    with_rank,
+)
 from jaxops._kernels.core.monoids import Op, Parts, added
 from jaxops._kernels.core.thresholds import BOX_TILE, MAX_SAMPLES
 from jaxops._kernels.methods.base import GpuMethod, Method
@@ -47,7 +56,9 @@ class Regions(Method[RegionPlan]):
 
     def blend(self, x: Array, boxes: Boxes, slopes: Slopes) -> Array:
         """Each bin's weighted sum of pixels."""
-        x, weights = take(widened(x), boxes.image, 0), self._dense(boxes, slopes)
+        spare = spare_rows()  # for JAX's own derivative, which scatters
+        x = pad_axis(x, 0, spare, 0, 0) if spare else x
+        x, weights = take(widened(x), boxes.image + spare, 0), self._dense(boxes, slopes)
 
         def product(x: Array, weights: list[Array]) -> Array:
             # One einsum may start with an outer product, which jax2onnx converts wrongly.
@@ -69,8 +80,8 @@ class Regions(Method[RegionPlan]):
         g = widened(g)
         weights = (w.astype(g.dtype) for w in self._dense(boxes, slopes))
         images = jnp.einsum("nih,njw,nijc->nhwc", *weights, g, precision="highest")
-        total = jnp.zeros_like(g, shape=self.plan.shape)
-        return total.at[for_scatter(boxes.image, 0)].add(for_scatter(images, 0))
+        spare = spare_rows()
+        return scatter(Op.SUM, images, boxes.image + spare, self.plan.shape[0] + spare)[spare:]
 
 
 class Tiling(NamedTuple):
@@ -167,20 +178,23 @@ class TiledRegions(Regions):
             weights = weights.astype(total.dtype)[..., None]
             own = g if box is None else lax.dynamic_index_in_dim(g, box)
             sent = Op.SUM.masked(weights * widened(own)[None], weights != 0)
-            pixels, sent = for_scatter(pixels, 0, 1), for_scatter(sent, 0, 1)
-            return total.at[pixels].add(sent, mode="promise_in_bounds", wrap_negative_indices=False)
+            at = total.at[pixels + spare_rows()]
+            return at.add(sent, mode="promise_in_bounds", wrap_negative_indices=False)
 
         return self.walk(add, flat, tiling, slopes)
 
     def blank(self, g: Array) -> Array:
-        return lax.collapse(lax.full_like(g, 0, wide_dtype(g.dtype), self.plan.shape), 0, 3)
+        *pixels, channels = self.plan.shape
+        return lax.full_like(
+            g, 0, wide_dtype(g.dtype), (spare_rows() + math.prod(pixels), channels)
+        )
 
     def blend(self, x: Array, boxes: Boxes, slopes: Slopes) -> Array:
         return self.blend_some(lax.collapse(x, 0, 3), self.tiling(boxes, slopes), slopes)
 
     def unblend(self, g: Array, boxes: Boxes, slopes: Slopes) -> Array:
         flat = self.unblend_some(self.blank(g), g, self.tiling(boxes, slopes), slopes)
-        return flat.reshape(self.plan.shape)
+        return flat[spare_rows() :].reshape(self.plan.shape)
 
 
 class GpuRegions(GpuMethod[RegionPlan], TiledRegions):
@@ -197,11 +211,12 @@ class GpuRegions(GpuMethod[RegionPlan], TiledRegions):
         shared = _most(falling[jnp.argmin(falling + slots)])
         total = self.in_step(visit, total, tiling, slopes, shared)
         turns = ceil_div(jnp.maximum(tiling.tiles - shared, 0), width)
-        ends = starts_of(turns) + turns
+        starts = starts_of(turns)
+        ends = starts + turns
 
         def own_turn(turn: Array, total: Array) -> Array:
             box = jnp.minimum((ends <= turn).sum(dtype=np.int32), width - 1)
-            numbers = shared + (turn - ends[box] + turns[box]) * width + slots
+            numbers = shared + (turn - starts[box]) * width + slots
             copies = jax.tree.map(lambda a: jnp.broadcast_to(a[box], a.shape), tiling)
             return visit(total, box, *self.reads(*self.tile(copies, numbers, slopes)))
 
@@ -222,7 +237,7 @@ class CpuRegions(TiledRegions):
             return self.unblend_some(flat, *box, slopes), None
 
         flat, _ = lax.scan(add, self.blank(g), _one_by_one((g, self.tiling(boxes, slopes))))
-        return flat.reshape(self.plan.shape)
+        return flat[spare_rows() :].reshape(self.plan.shape)
 
 
 def _one_by_one(arrays: Any) -> Any:

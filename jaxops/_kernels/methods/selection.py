@@ -111,7 +111,9 @@ def counted_neighbours(
     signed, dtype = np.dtype(f"int{bits}"), np.dtype(f"int{max(bits, 32)}")
     least, most = (dtype.type(limit) for limit in (np.iinfo(signed).min, np.iinfo(signed).max))
 
-    def flipped(key: Array) -> Array:  # between keys and the bits of floats
+    def flipped(key: Array) -> Array:  # between keys and the bits of elements
+        if jnp.issubdtype(x.dtype, jnp.integer):
+            return key ^ least if x.dtype.kind == "u" else key
         return jnp.where(key < 0, key ^ most, key)
 
     keys = flipped(lax.bitcast_convert_type(x, signed).astype(dtype))
@@ -125,6 +127,8 @@ def counted_neighbours(
             above = tally(Op.MIN, lambda key, own: jnp.where(key <= own, most, key), lower)
             upper = jnp.where(within > ranks.upper, lower, above)
         found += [lower, upper]
-    has_nan = method.extremes(Op.MAX, jnp.isnan(x), mask)
     values = (lax.bitcast_convert_type(flipped(key).astype(signed), x.dtype) for key in found)
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        return tuple(values)
+    has_nan = method.extremes(Op.MAX, jnp.isnan(x), mask)
     return tuple(jnp.where(has_nan, math.nan, widened(value)) for value in values)

@@ -9,17 +9,21 @@ from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.groups.extremes import Extreme
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.reductions.record import RETURN_INDICES, Reduction, direct
-from jaxops._kernels.routines.derivatives import Inputs
 
 
 def _extreme(op: Op) -> Reduction:
     def form(groups: Grouping, x: Array, *, return_indices: bool) -> Any:
         extreme = Extreme(op).with_indices if return_indices else Extreme(op)
-        return extreme(groups.plan, Inputs(x, groups.mask))
+        return extreme(groups.plan, x, groups.mask)
 
     options = {"return_indices": RETURN_INDICES}
     return direct(
-        form, options, own_dtype, op.identity, numbers_elements="in derivatives", gives_empty=True
+        form,
+        options,
+        own_dtype,
+        op.identity,
+        numbers_elements="in derivatives",
+        gives_empty="without elements",
     )
 
 

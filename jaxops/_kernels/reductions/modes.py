@@ -6,13 +6,12 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import own_dtype
 from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.groups.grouping import Grouping
-from jaxops._kernels.groups.sorting import in_order
+from jaxops._kernels.groups.partitions import Partition
 from jaxops._kernels.reductions.record import direct
 
 
-def _mode(groups: Grouping, x: Array) -> Array:
-    rows, values, origins = in_order(groups, x)
+def _mode(groups: Partition, x: Array) -> Array:
+    rows, values, origins = groups.in_order(x)
     (axis,), at = rows.plan.axes, rows.positions()
     is_new = (at == rows.expand(rows.min(at))) | (values != jnp.roll(values, 1, axis))
     starts = lax.cummax(jnp.where(is_new, at, 0), axis)  # of each run
@@ -22,4 +21,6 @@ def _mode(groups: Grouping, x: Array) -> Array:
     return groups.at(rows.at(start, origins).reshape(groups.plan.pooled_shape), x)
 
 
-MODE = direct(lambda groups, x: groups.as_partition(_mode, x), dtype=own_dtype)
+MODE = direct(
+    lambda groups, x: groups.as_partition(_mode, x), dtype=own_dtype, has_running_form=False
+)

@@ -10,61 +10,115 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import float_dtype, mean_dtype
-from jaxops._kernels.core.indexing import repeat
-from jaxops._kernels.core.monoids import Op
+from jaxops._kernels.core.indexing import multiply_divide, repeat
+from jaxops._kernels.core.monoids import NOWHERE, Op
 from jaxops._kernels.core.ranks import Interpolation, Quantile
 from jaxops._kernels.core.scaled import power_of_two_near
 from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.order import Quantiles
-from jaxops._kernels.groups.sorting import in_order
-from jaxops._kernels.reductions.record import REQUIRED, WEIGHTS, Option, direct
+from jaxops._kernels.groups.partitions import Partition
+from jaxops._kernels.reductions.record import REQUIRED, WEIGHTS, Option, direct, frequencies
 from jaxops._plan import arguments
 from jaxops._plan.errors import BadValue
-from jaxops._plan.filters import FilterPlan
+
+# Weights are counted in units of which a group has about 2 to this power, so that sums fit int32.
+UNIT_BITS = 28
 
 
 def _quantile(groups: Grouping, x: Array, *, q: Any, method: Interpolation) -> Any:
-    def of(groups: Grouping, x: Array) -> Any:
-        quantiles = tuple(Quantile(one, method, groups.most) for one in qs)
+    def of(groups: Any, x: Array) -> Any:
+        quantiles = tuple(Quantile(one, method, groups.plan.most) for one in qs)
         if 0 in x.shape:
             return [groups.sum(x)] * len(qs)
         if groups.weights is not None:
-            return [_weighted(groups, x, quantile) for quantile in quantiles]
+            return _weighted(groups, x, quantiles)
         return Quantiles(quantiles)(groups.plan, x, groups.mask, groups.count(np.int32))[0]
 
-    qs, x = q if isinstance(q, tuple) else (q,), x.astype(mean_dtype(x.dtype))
-    has_windows = groups.has_windows or isinstance(groups.plan, FilterPlan)
-    selects_in_place = has_windows and groups.weights is None and not is_portable()
+    qs, dtype = q if isinstance(q, tuple) else (q,), groups.empty.dtype
+    if not jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4:
+        dtype = mean_dtype(dtype)  # which holds them exactly, and has the faster selections
+    x = x.astype(dtype)
+    if groups.weights is not None:
+        floats = np.promote_types(*map(float_dtype, (x.dtype, groups.weights.dtype)))
+        groups = dataclasses.replace(
+            groups, weights=frequencies(lax.stop_gradient(groups.weights), floats)
+        )
+    selects_in_place = groups.selects and groups.weights is None and not is_portable()
     results = of(groups, x) if selects_in_place else groups.as_partition(of, x)
     return list(results) if isinstance(q, tuple) else results[0]
 
 
-def _weighted(groups: Grouping, x: Array, quantile: Quantile) -> Array:
-    """The first sorted element at which the weights so far reach a fraction `q` of them all."""
-    given = cast(Array, groups.weights)
-    weights = lax.stop_gradient(given).astype(
-        np.promote_types(*map(float_dtype, (x.dtype, given.dtype)))
+def _weighted(groups: Partition, x: Array, quantiles: tuple[Quantile, ...]) -> list[Array]:
+    """The first sorted element at which the weights so far reach a fraction `q` of them all.
+
+    Sums of floats would round across that fraction. So each weight becomes a whole number of coarse
+    units, and what is left of it a whole number of fine ones, and those add up exactly.
+    """
+    rows, values, origins = groups.in_order(x)
+    weights, at, most = (
+        Op.SUM.masked(cast(Array, rows.weights), rows.mask),
+        rows.positions(),
+        groups.plan.most,
     )
-    rows, values, origins = in_order(dataclasses.replace(groups, weights=weights), x)
-    weights, at, bits = cast(Array, rows.weights), rows.positions(), quantile.most.bit_length()
-    total = rows.sum(weights)
-    scale = jnp.where(total == 0, 1, power_of_two_near(total))
-    numerator, denominator = map(float, quantile.fraction.as_integer_ratio())
+    heaviest = jnp.maximum(rows.max(weights), 0)
+    # 0, or NaN beside a weight that is NaN or infinite, with no constant for `debug_nans` to see.
+    spoilt = rows.sum(0 * weights)
+    coarse, _, rest = _in_units(
+        rows, weights / rows.expand(_power_near(heaviest)).clip(jnp.finfo(weights.dtype).tiny)
+    )
+    fine, fine_unit, rest = _in_units(rows, rest)
+    fine += ((rest > 0) | ((weights > 0) & (coarse + fine == 0))).astype(np.int32)
+    first_nan = rows.min(jnp.where(values != values, at, NOWHERE))
 
-    def refine(known: tuple[Array, Array], _: Array) -> tuple[Array, Array]:
-        lower, step = known
-        before = rows.sum(Op.SUM.masked(weights, at < rows.expand(lower + step))) / scale
-        # As products, whole weights compare exactly.
-        is_enough = (before * denominator >= total / scale * numerator) & (before > 0)
-        return jnp.where(is_enough, lower, lower + step), step // 2
+    def one(quantile: Quantile) -> Array:
+        numerator, denominator = quantile.fraction.as_integer_ratio()
 
-    start = jnp.zeros_like(total, np.int32), jnp.int32(1 << bits - 1)
-    first_nan = rows.min(jnp.where(values != values, at, np.iinfo(np.int32).max))
-    found = jnp.where(first_nan < quantile.most, first_nan, repeat(refine, start, bits)[0])
-    origin, total = (a.reshape(groups.plan.pooled_shape) for a in (rows.at(found, origins), total))
-    y = groups.at(origin, x) + Op.SUM.masked(total, total != total).astype(x.dtype)
-    return jnp.where(total == 0, groups.empty, y)
+        def target(counts: Array) -> tuple[Array, Array]:
+            """The fraction `q` of their total, as a whole number and a rest."""
+            whole, part = divmod(rows.sum(counts), np.int32(denominator))
+            more, rest = multiply_divide(part, numerator, denominator, denominator)
+            return whole * numerator + more, rest.astype(weights.dtype) / denominator
+
+        def refine(known: tuple[Array, Array], _: Array) -> tuple[Array, Array]:
+            lower, step = known
+            is_before = at < rows.expand(lower + step)
+            before = [rows.sum(Op.SUM.masked(counts, is_before)) for counts in (coarse, fine)]
+            excess = [
+                (b - whole).astype(part.dtype) - part
+                for b, (whole, part) in zip(before, targets, strict=True)
+            ]
+            is_enough = (excess[0] + excess[1] * fine_unit >= 0) & (before[0] + before[1] > 0)
+            return jnp.where(is_enough, lower, lower + step), step // 2
+
+        targets, bits = [target(coarse), target(fine)], most.bit_length()
+        start = jnp.zeros_like(heaviest, np.int32), jnp.int32(1 << bits - 1)
+        found = jnp.where(first_nan < most, first_nan, repeat(refine, start, bits)[0])
+        return groups.at(rows.at(found, origins).reshape(groups.plan.pooled_shape), x)
+
+    shape = groups.plan.pooled_shape
+    is_empty, spoilt = (
+        jnp.broadcast_to(a, rows.plan.pooled_shape).reshape(shape) for a in (heaviest == 0, spoilt)
+    )
+    ys = list(map(one, quantiles))
+    if jnp.issubdtype(groups.empty.dtype, jnp.floating):
+        ys = [y + spoilt.astype(y.dtype) for y in ys]
+    else:  # an integer cannot be NaN
+        is_empty |= spoilt != 0
+    return [jnp.where(is_empty, groups.empty.astype(y.dtype), y) for y in ys]
+
+
+def _power_near(size: Array) -> Array:
+    return jnp.where(size == 0, 1, power_of_two_near(size))
+
+
+def _in_units(rows: Partition, weights: Array) -> tuple[Array, Array, Array]:
+    """Whole numbers of units, the size of a unit, and the fraction of one that is left of each."""
+    scale = _power_near(rows.sum(weights))
+    own = rows.expand(scale)
+    units = weights / jnp.where(own == 0, 1, own) * 2.0**UNIT_BITS
+    units = jnp.where(jnp.isfinite(units), units, 0)
+    return jnp.floor(units).astype(np.int32), scale * 2.0**-UNIT_BITS, units - jnp.floor(units)
 
 
 def _check(options: Mapping[str, Any]) -> None:
@@ -79,10 +133,16 @@ _OPTIONS = {
     "method": Option("linear", functools.partial(arguments.choice, names=get_args(Interpolation))),
     "weights": WEIGHTS,
 }
-MEDIAN = direct(functools.partial(_quantile, q=0.5), _OPTIONS, check=_check)
-QUANTILE = direct(
+_record = functools.partial(
+    direct,
+    check=_check,
+    picks=lambda options: not Quantile(0, options["method"], 0).blends,
+    weights_are_frequencies=True,
+    has_running_form=False,
+)
+MEDIAN = _record(functools.partial(_quantile, q=0.5), _OPTIONS)
+QUANTILE = _record(
     _quantile,
     {"q": Option(REQUIRED, arguments.fractions), **_OPTIONS},
-    check=_check,
     stacked=lambda options: len(q) if isinstance(q := options["q"], tuple) else None,
 )

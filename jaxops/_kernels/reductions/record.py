@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxops._kernels.core.arithmetic import nan_where
 from jaxops._kernels.core.dtypes import mean_dtype
 from jaxops._kernels.core.monoids import Op
 from jaxops._plan import arguments
@@ -31,8 +32,10 @@ class Groups(abc.ABC):
     """
 
     @abc.abstractmethod
-    def reduce(self, values: ArrayLike, name: str, **options: Any) -> Array:
-        """A named reduction of each group's `values`, which are elements.
+    def reduce(
+        self, values: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, **options: Any
+    ) -> Array:
+        """A named reduction of each group's `values`, which are elements, or a pair of them.
 
         It takes that reduction's options, except `return_indices`, `count_include_pad`, several `q`
         and a `p` for each channel. A `mask` leaves out further elements, but does not guard the
@@ -86,14 +89,26 @@ class Reduction:
     stacked: Callable[[Mapping[str, Any]], int | None] = lambda options: None
     # When it numbers the elements of a group, which int32 limits.
     numbers_elements: Literal["always", "in derivatives", "never"] = "always"
+    # Whether these options make it give one of the elements, whose dtype it then keeps.
+    picks: Callable[[Mapping[str, Any]], bool] = lambda options: False
     takes_complex: bool = False
+    takes_pair: bool = False  # `x` is two arrays
     takes_tap_weights: bool = False
+    takes_decay: Literal["any", "not negative"] | None = None
+    has_running_form: bool = False  # it can be taken over prefixes
+    weights_are_frequencies: bool = False  # so a negative one is an error, or gives NaN
     is_direct: bool = False
-    gives_empty: bool = False  # the form itself gives `empty` for a group with no element
-    checks_counts: bool = False  # and also for one with fewer than `min_count`, whatever `empty` is
+    # Where the form itself gives `empty`: for a group "without elements", if `empty` is the
+    # default; or "always", which is whatever `empty` and `min_count` are.
+    gives_empty: Literal["never", "without elements", "always"] = "never"
 
 
-direct = functools.partial(Reduction, is_direct=True)
+direct = functools.partial(Reduction, is_direct=True, has_running_form=True)
 arithmetic = functools.partial(
-    direct, numbers_elements="never", takes_complex=True, gives_empty=True
+    direct, numbers_elements="never", takes_complex=True, gives_empty="without elements"
 )
+
+
+def frequencies(weights: Array | None, dtype: np.dtype) -> Array | None:
+    """Weights as floats, with NaN for a negative one."""
+    return None if weights is None else nan_where(weights < 0, weights.astype(dtype))

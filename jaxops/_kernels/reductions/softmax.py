@@ -8,15 +8,14 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import mean_dtype, widened
 from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.groups.partitions import SegmentGroups
 from jaxops._kernels.methods.base import Reducer
-from jaxops._kernels.routines.dispatch import kernel
-from jaxops._kernels.routines.membership import taking_part
+from jaxops._kernels.routines.dispatch import op_program
 from jaxops._kernels.routines.primitive import Routine, Spec
 from jaxops._plan.segments import SegmentPlan
 
 
-@kernel
+@op_program
 def softmax(plan: SegmentPlan, x: Array, mask: Array | None) -> Array:
     dtype = mean_dtype(x.dtype)
     return Softmax()(plan, x.astype(dtype), mask)
@@ -27,7 +26,7 @@ class Softmax(Routine[SegmentPlan, Reducer[SegmentPlan]]):
         return Spec(plan.shape, x.dtype)
 
     def body(self, method: Reducer[SegmentPlan], x: Array, mask: Array | None) -> Array:
-        keep = taking_part(method.plan, mask)
+        keep = SegmentGroups(method.plan, mask).taking_part()
 
         def of(x: Array) -> Array:
             dtype, x = x.dtype, Op.MAX.masked(widened(x), mask)
@@ -39,12 +38,12 @@ class Softmax(Routine[SegmentPlan, Reducer[SegmentPlan]]):
             (total,) = method.spread(Op.SUM, (method.reduce(Op.SUM, lambda w: w, weight),))
             return Op.SUM.masked(weight / jnp.where(total == 0, 1.0, total), keep).astype(dtype)
 
-        return method.barrier.with_materialized(
-            of, x
-        )  # a peak less itself must be 0, however large
+        # A peak less itself must be 0, however large, so both reads must give the same number.
+        return method.barrier.with_materialized(of, x)
 
     def jvp(self, plan: SegmentPlan, arrays: Any, tangents: Any) -> tuple[Array, Array]:
-        y, mask, groups = self(plan, *arrays), taking_part(plan, arrays[1]), Grouping(plan)
+        y, groups = self(plan, *arrays), SegmentGroups(plan)
+        mask = SegmentGroups(plan, arrays[1]).taking_part()
         change = widened(y) * Op.SUM.masked(widened(tangents[0]), mask)
         dy = change - widened(y) * groups.expand(groups.sum(change))
         return y, Op.SUM.masked(dy, mask).astype(y.dtype)

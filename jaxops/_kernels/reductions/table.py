@@ -1,4 +1,4 @@
-"""The reductions by name, and the one kernel that runs any reduction over any groups."""
+"""The reductions by name, and the one function that runs any reduction over any groups."""
 
 from typing import Any
 
@@ -7,37 +7,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._kernels.core.indexing import surrounded, with_rank
-from jaxops._kernels.groups import filtering
-from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.core.decays import Decay
+from jaxops._kernels.core.indexing import with_rank
+from jaxops._kernels.core.settings import is_portable
+from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.methods.base import GroupPlan
 from jaxops._kernels.reductions import (
     ends,
     extremes,
-    logsumexp,
     modes,
     norms,
-    products,
     quantiles,
     sums,
     variances,
 )
 from jaxops._kernels.reductions.record import Reduction
-from jaxops._kernels.routines.dispatch import kernel
-from jaxops._plan.filters import FilterPlan
-from jaxops._plan.windows import WindowPlan
+from jaxops._kernels.routines.dispatch import op_program
 
 REDUCTIONS: dict[str, Reduction] = {
     "sum": sums.SUM,
-    "prod": products.PRODUCT,
+    "prod": sums.PRODUCT,
     "mean": sums.MEAN,
     "max": extremes.MAX,
     "min": extremes.MIN,
     "var": variances.VARIANCE,
     "std": variances.DEVIATION,
+    "cov": variances.COVARIANCE,
+    "corr": variances.CORRELATION,
     "lp": norms.LP,
     "gem": norms.GEM,
-    "logsumexp": logsumexp.LOGSUMEXP,
+    "logsumexp": norms.LOGSUMEXP,
     "median": quantiles.MEDIAN,
     "quantile": quantiles.QUANTILE,
     "first": ends.FIRST,
@@ -46,57 +45,49 @@ REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-@kernel
+@op_program
 def cell(
     plan: GroupPlan,
     x: Any,
     mask: Array | None,
     weights: Array | None,
     tap_weights: Array | None,
+    decay: Decay | None,
     empty: Any,
     traced: dict[str, Any],
     *,
     reduction: Reduction,
+    dtype: np.dtype | None,
     min_count: int,
     static: tuple[tuple[str, Any], ...],
 ) -> Any:
     """One reduction over one kind of group. Its own options are `traced` or `static`.
 
-    A reduction with no dtype of its own is given a list for `empty`, with an entry for each result.
+    A function of the user's has no `dtype`. Its `empty` is a list, with an entry for each result.
     """
-    options, given = traced | dict(static), plan
+    options = traced | dict(static)
     weights = None if weights is None else with_rank(weights, len(plan.shape))
-    if isinstance(plan, FilterPlan):
-        plan, (x, mask, weights) = filtering.with_copied_padding(plan, (x, mask, weights))
-        plan = plan.pool if plan.footprint is None and tap_weights is None else plan
-    plan, margins = _without_idle_windows(plan)
-    needs_counts = min_count > 1 or empty is not None or not reduction.gives_empty
-    if empty is None and reduction.dtype:
-        arrays = jax.tree.leaves((x, weights, tap_weights))
-        empty = reduction.empty(reduction.dtype(*(a.dtype for a in arrays)))
-        needs_counts |= jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize == 1  # no inf
-    groups = Grouping(plan, mask, weights, empty, min_count, tap_weights)
+    needs_counts = min_count > 1 or empty is not None or reduction.gives_empty == "never"
+    if empty is None and dtype is not None:
+        empty = reduction.empty(dtype)
+        needs_counts |= jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize == 1  # it has no inf
+    groups = grouping_of(plan, mask, weights, empty, min_count, tap_weights, decay)
+    groups, x, restored = groups.prepared(x)
     live = groups.count() >= np.float32(min_count) if needs_counts else None
-    if min_count > 1 and reduction.dtype:
-        x = groups.zero_unused(x, live, lazily=not jax.tree.leaves((weights, tap_weights, traced)))
+    # Our own derivatives ignore a group that is empty. JAX's would multiply its NaN by 0, and JAX
+    # differentiates a portable program, and what a form does with its weights and its options.
+    meets_jax = is_portable() or jax.tree.leaves((weights, tap_weights, traced))
+    if min_count > 1 and dtype is not None and meets_jax:
+        x = jax.tree.map(lambda a: groups.zero_unused(a, live), x)
     results, tree = jax.tree.flatten(reduction.form(groups, x, **options))
     blanks = empty if isinstance(empty, list) else [empty] * len(results)
+    are_indices = [False] * len(results)
     if options.get("return_indices"):
-        blanks[-1] = np.int32(-1)
-        if isinstance(given, FilterPlan) and given.mode:
-            results[-1] = filtering.source_indices(given, results[-1])
+        blanks[-1], are_indices[-1] = np.int32(-1), True
 
-    def finished(y: Array, blank: Array) -> Array:
-        y = jnp.broadcast_to(y, plan.pooled_shape).astype(blank.dtype)
-        y = y if live is None or reduction.checks_counts else jnp.where(live, y, blank)
-        return surrounded(y, blank, margins) if margins else y
+    def finished(y: Array, blank: Array, is_indices: bool) -> Array:
+        y = jnp.broadcast_to(y, groups.plan.pooled_shape).astype(blank.dtype)
+        y = y if live is None or reduction.gives_empty == "always" else jnp.where(live, y, blank)
+        return restored(y, blank, is_indices)
 
-    return jax.tree.unflatten(tree, map(finished, results, blanks))
-
-
-def _without_idle_windows(plan: GroupPlan) -> tuple[GroupPlan, dict[int, tuple[int, int]]]:
-    """Windows of padding alone are empty, and would cost memory to copy out."""
-    if isinstance(plan, FilterPlan):
-        pool, margins = plan.pool.without_idle_windows()
-        return plan._replace(pool=pool), margins
-    return plan.without_idle_windows() if isinstance(plan, WindowPlan) else (plan, {})
+    return jax.tree.unflatten(tree, map(finished, results, blanks, are_indices))

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import PartitionSpec
 
-from jaxops._kernels.core.indexing import varying_alike, with_rank
-from jaxops._kernels.core.settings import crosses_shards, is_for_onnx, is_portable, shards
+from jaxops._kernels.core.indexing import take, varying_alike, with_rank
+from jaxops._kernels.core.settings import crosses_shards, is_portable, shards
 from jaxops._kernels.routines import onnx
 from jaxops._plan.errors import Function
 from jaxops._plan.filters import FilterPlan
 from jaxops._plan.patches import PatchPlan
 from jaxops._plan.plans import Plan
-from jaxops._plan.sizes import is_symbolic
+from jaxops._plan.sizes import Shape, is_symbolic
 from jaxops._plan.windows import WindowPlan
 
 # While it is set, this is called with the plan, the input and the results of every kernel.
@@ -26,7 +26,7 @@ observer = jax.make_user_context(None)
 stays_explicit = jax.make_user_context(False)
 
 
-def kernel(function: Function) -> Function:
+def op_program(function: Function) -> Function:
     """Jit `function(plan, x, *arrays, **options)`, with the plan and the options static.
 
     The function makes its results in the plan's `pooled_shape`, and they leave in its
@@ -42,9 +42,11 @@ def kernel(function: Function) -> Function:
         named = dict(zip(array_names, arrays, strict=False))
         if named.get("mask") is not None:
             named["mask"] = with_rank(named["mask"].astype(bool), len(plan.shape))
-        plan = _with_outputs(plan)
-        results = function(plan, **named, **options)
-        return jax.tree.map(lambda y: y.reshape(plan.output_shape), results)
+        assured = _with_outputs(plan)
+        results = function(assured, **named, **options)
+        return jax.tree.map(
+            lambda y: _without_surplus(y.reshape(assured.output_shape), plan.output_shape), results
+        )
 
     @functools.wraps(function)
     def partitioned(plan: Plan, *arrays: Any, **options: Any) -> Any:
@@ -54,7 +56,7 @@ def kernel(function: Function) -> Function:
         with jax.named_scope(f"jaxops.{function.__name__}"):
             return run(plan, *arrays) if mesh is None else _on_mesh(mesh, run, plan, arrays)
 
-    run = compiled(partitioned)
+    run = jitted(partitioned)
 
     @functools.wraps(function)
     def call(plan: Plan, *arrays: Any, **options: Any) -> Any:
@@ -67,7 +69,7 @@ def kernel(function: Function) -> Function:
     return cast(Function, call)
 
 
-def compiled(function: Function) -> Function:
+def jitted(function: Function) -> Function:
     """`jit`, with the keywords static. `fresh=True` says that one holds a user's function."""
     parameters = inspect.signature(function).parameters
     static = [name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY]
@@ -78,7 +80,7 @@ def compiled(function: Function) -> Function:
         if not (fresh or is_portable()):
             return cached(*arrays, **options)
         run = functools.partial(function, **options)
-        if is_for_onnx() or (is_portable() and onnx.is_converting()):
+        if onnx.is_wanted():
             return onnx.rewritten(lambda: run(*arrays))
         return run(*arrays) if is_portable() else jax.jit(run)(*arrays)
 
@@ -130,10 +132,20 @@ def _on_current_mesh(a: Array) -> Array:
 
 
 def _with_outputs(plan: Any) -> Any:
-    """Tell JAX that a symbolic length gives at least one window, which it cannot prove."""
+    """Tell JAX that a symbolic length gives at least one window, which it cannot prove.
+
+    Where it gives none, `_without_surplus` takes that window away again.
+    """
     if isinstance(plan, (PatchPlan, FilterPlan)):
         return plan._replace(pool=_with_outputs(plan.pool))
     if not isinstance(plan, WindowPlan) or not any(is_symbolic(w.length) for w in plan.windows):
         return plan
     windows = [w._replace(outputs=jax.core.max_dim(w.outputs, 1)) for w in plan.windows]
     return plan._replace(windows=tuple(windows))
+
+
+def _without_surplus(y: Array, shape: Shape) -> Array:
+    for axis, length in enumerate(shape):
+        if y.shape[axis] != length:
+            y = take(y, jax.lax.iota(jnp.int32, jax.core.max_dim(length, 0)), axis)
+    return y

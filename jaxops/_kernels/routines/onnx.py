@@ -16,7 +16,13 @@ from jax.extend.core import Literal
 from jax.typing import DTypeLike
 
 from jaxops._kernels.core.indexing import as_index, positions
-from jaxops._kernels.core.settings import Settings, enable_x64, portable_target
+from jaxops._kernels.core.settings import (
+    Settings,
+    enable_x64,
+    is_for_onnx,
+    is_portable,
+    portable_target,
+)
 from jaxops._plan.errors import BadValue
 from jaxops._plan.sizes import known, resized
 
@@ -28,8 +34,9 @@ UNKNOWN = ("bitcast_convert_type", "reduce")
 NEED_LENGTHS = {"sort": "dimension", "cummax": "axis"}
 
 
-def is_converting() -> bool:
-    return jnp.where is not JAX_NUMPY["where"]
+def is_wanted() -> bool:
+    """Whether the program is for ONNX: the user said so, or the converter is tracing it."""
+    return is_for_onnx() or (is_portable() and jnp.where is not JAX_NUMPY["where"])
 
 
 @contextlib.contextmanager
@@ -44,6 +51,10 @@ def _with_jax_numpy() -> Iterator[None]:
 
 def refusal(cause: str, fix: str) -> BadValue:
     return BadValue(f"this call does not convert to ONNX, because {cause}; {fix}")
+
+
+def not_taught(what: str) -> BadValue:
+    return refusal(f"the converter has not been taught {what}", "leave that out of the model")
 
 
 def rewritten(function: Callable[[], Any]) -> Any:

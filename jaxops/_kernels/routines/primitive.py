@@ -17,9 +17,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxops._kernels.core.barriers import CONFUSES_FILLS
 from jaxops._kernels.core.indexing import varying_alike
-from jaxops._kernels.core.settings import Settings, is_portable
+from jaxops._kernels.core.settings import ANY_SHARDS, Settings, is_portable
+from jaxops._kernels.core.workarounds import CONFUSES_FILLS
 from jaxops._kernels.methods import choice
 from jaxops._kernels.methods.base import Method
 from jaxops._plan.plans import Plan
@@ -146,8 +146,7 @@ def lowered(
         method = choice.method_for(plan, dtype, platform, allows_native=allows_native)
         return jax.tree.leaves(method.run(call.routine.body, *arrays))
 
-    may_be_split = call.settings.crosses_shards or (platform == "cpu" and call.settings.shards > 1)
-    if CONFUSES_FILLS and may_be_split:
+    if CONFUSES_FILLS and call.settings.shards > 1:
         leaves = tuple(map(lax.optimization_barrier, leaves))
     return call.run(one_example, list(leaves))
 
@@ -157,6 +156,8 @@ def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> An
     devices, for_export = _devices(module.axis_context), module.lowering_parameters.for_export
     if not settings.has_mesh:  # a constraint or the shardings of a `jit` may still split an axis
         settings = settings._replace(shards=devices)
+    if for_export and devices == 1:  # such an export may be called on any sharding
+        settings = settings._replace(shards=ANY_SHARDS)
     # An export hands its platform and its sizes to each function, in integers of one width.
     outer = settings._replace(x64=Settings.current().x64) if for_export else settings
     if all(a.dtype.itemsize <= 4 for a in (*context.avals_in, *context.avals_out)):
@@ -177,7 +178,8 @@ def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> An
 def _devices(axis_context: Any) -> int:
     """Among how many XLA may split what is lowered, beyond what a `shard_map` has."""
     if not hasattr(axis_context, "manual_axes"):
-        return getattr(axis_context, "num_devices", 1)
+        # If JAX renames this, the guards for sharding must stay on.
+        return getattr(axis_context, "num_devices", ANY_SHARDS)
     lengths = axis_context.mesh.shape
     return math.prod(n for name, n in lengths.items() if name not in axis_context.manual_axes)
 
@@ -196,19 +198,23 @@ def _jvp(leaves: Any, tangents: Any, *, call: Call) -> tuple[list[Array], list[A
 
 
 def _transpose(cotangents: Any, *leaves: Any, call: Call) -> list[Array | None]:
-    def one_example(cotangent: Array, leaves: Any) -> Array:
+    def one_example(cotangents: list[Array], leaves: Any) -> list[Array]:
         plan, _, *others = call.arguments(leaves)
-        return call.routine.transpose(plan, cotangent, *others)
+        cotangent = cotangents[0] if len(cotangents) == 1 else tuple(cotangents)
+        return jax.tree.leaves(call.routine.transpose(plan, cotangent, *others))
 
-    (cotangent,) = cotangents
-    if isinstance(cotangent, ad.Zero):
+    if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
         return [None] * len(leaves)
-    (linear,) = (i for i, leaf in enumerate(leaves) if ad.is_undefined_primal(leaf))
-    known = [None if i == linear else leaf for i, leaf in enumerate(leaves)]
-    each = call.run(one_example, known, result=cotangent)
-    shared = [level for level, is_mapped in enumerate(call.vmaps) if not is_mapped[linear]]
-    total = each.sum(shared) if shared else each
-    return [total if i == linear else None for i in range(len(leaves))]
+    _, linear, *_ = call.arguments(range(len(leaves)))
+    linear = jax.tree.leaves(linear)
+    known = [None if i in linear else leaf for i, leaf in enumerate(leaves)]
+    found: list[Array | None] = [None] * len(leaves)
+    each = call.run(one_example, known, result=list(map(ad.instantiate_zeros, cotangents)))
+    for i, g in zip(linear, each, strict=True):
+        shared = [level for level, is_mapped in enumerate(call.vmaps) if not is_mapped[i]]
+        if ad.is_undefined_primal(leaves[i]):
+            found[i] = g.sum(shared) if shared else g
+    return found
 
 
 def _batch(_: Any, leaves: Any, axes: Any, *, call: Call) -> tuple[list[Array], list[int | None]]:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 import jaxops
-from jaxops._ops import operands
+from jaxops._ops.checks import operands
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Config, ShapeLike
 from jaxops._plan.errors import BadValue, show

@@ -5,34 +5,49 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jaxlib.version
 import numpy as np
 from jax import Array
 
 from jaxops._kernels.core.indexing import full_along, varying_alike
 from jaxops._kernels.core.monoids import Parts
-from jaxops._plan.plans import Plan
-from jaxops._plan.windows import Window
+from jaxops._plan.sizes import Shape
 
-TARGET = "jaxops_kernel"
+SYMBOL = "jaxops_kernel"
+# The name changes with what a call means, so a stored executable never reaches other kernels.
+TARGET = f"{SYMBOL}_2"
 BUILDS = ("baseline", "avx2", "avx512")
+
+
+# The versions of jaxlib that are known to accept the library.
+ACCEPTING = (0, 10, 2), (0, 12, 2)
 
 
 @functools.cache
 def is_loaded() -> bool:
-    if os.getenv("JAXOPS_NATIVE") == "0":
+    """Register the kernels with JAX, unless they were not built, or are turned off or refused."""
+    if os.getenv("JAXOPS_NATIVE") == "0" or sys.platform == "win32":
         return False
-    with contextlib.suppress(OSError, RuntimeError):  # it was not built, or this JAX refuses it
+    with contextlib.suppress(OSError, RuntimeError):
         library = _open(builds()[-1])
-        jax.devices("cpu")  # or JAX would put a refusal off until its backend starts, and fail that
-        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library[TARGET]), platform="cpu")
+        if not _is_sure_to_be_accepted():
+            # Before its backend has started, JAX only queues a target. A refusal would then make
+            # the start fail, and with it all of JAX. After the start, it is raised here.
+            jax.devices("cpu")
+        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library[SYMBOL]), platform="cpu")
         return True
     return False
+
+
+def _is_sure_to_be_accepted() -> bool:
+    return ACCEPTING[0] <= jaxlib.version.__version_info__ <= ACCEPTING[1]
 
 
 def builds() -> Sequence[str]:
@@ -44,55 +59,52 @@ def _open(build: str) -> ctypes.CDLL:
     return ctypes.CDLL(str(Path(__file__).with_name(f"{build}.so")))
 
 
-def takes(plan: Plan, dtype: np.dtype) -> bool:
-    return dtype in (np.float32, np.float64) and 0 not in (*plan.shape, *plan.pooled_shape)
-
-
 def call(
     kernel: str,
     groups: str,
-    plan: Plan,
     axes: range,
+    shapes: tuple[Shape, Shape],
     dtypes: Sequence[Any],
-    elements: Sequence[Array | None],
-    window: Window | None = None,
-    *,
-    ranks: Sequence[Array] = (),
-    ddof: int = 0,
-    least: int = 0,
+    elements: Mapping[str, Array | None],
+    others: Sequence[tuple[str, Array, Shape]] = (),
+    **attributes: Any,
 ) -> Parts:
-    """Run a kernel along neighbouring `axes`, on arrays of elements and any ranks for each group.
+    """Run a kernel along neighbouring `axes`. `shapes` are those of the input and of a result.
 
-    It sees each as (rows, positions, columns), with length 1 where that broadcasts.
+    The arrays of `elements` broadcast to the input, and the `others` to the shapes beside them. The
+    kernel sees each as (rows, positions, columns), with length 1 where that broadcasts.
     """
-    spans = range(axes.start), axes, range(axes.stop, len(plan.shape))
+    shape, result_shape = shapes
+    spans = range(axes.start), axes, range(axes.stop, len(shape))
 
     def flat(shape: Sequence[int]) -> tuple[int, ...]:
         return tuple(math.prod(shape[axis] for axis in span) for span in spans)
 
-    def operand(a: Array | None, shape: tuple[int, ...]) -> Array:
-        a = jnp.ones((1,) * len(shape), bool) if a is None else a
+    def operand(a: Array, shape: Shape) -> Array:
         full = [axis for span in spans if any(a.shape[axis] > 1 for axis in span) for axis in span]
         a = full_along(a, shape, full)
         a = a.astype(np.uint8) if a.dtype == bool else a  # XLA writes `x == x` faster as numbers
         return a.reshape(flat(a.shape))
 
-    length = flat(plan.shape)[1]
-    size, stride, lo = (window.size, window.stride, window.lo) if window else (length, 1, 0)
-    types = [jax.ShapeDtypeStruct(flat(plan.pooled_shape), dtype) for dtype in dtypes]
+    given = {"mask": everything(shape)} | {k: a for k, a in elements.items() if a is not None}
+    named = [*((name, a, shape) for name, a in given.items()), *others]
+    types = [jax.ShapeDtypeStruct(flat(result_shape), dtype) for dtype in dtypes]
+    length = flat(shape)[1]
     found = jax.ffi.ffi_call(TARGET, types, vmap_method="expand_dims")(
-        *(operand(a, plan.shape) for a in elements),
-        *(operand(y, plan.pooled_shape) for y in ranks),
+        *(operand(a, own) for _, a, own in named),
         kernel=kernel,
         groups=groups,
-        **{
-            "length": length,
-            "size": size,
-            "stride": stride,
-            "lo": lo,
-            "ddof": ddof,
-            "least": least,
-        },
+        names=" ".join(name for name, *_ in named),
+        **{"length": length, "size": length, "stride": 1, "lo": 0} | attributes,
     )
-    found = varying_alike([*found, *jax.tree.leaves(elements)])[: len(found)]
-    return tuple(y.reshape(plan.pooled_shape) for y in found)
+    found = varying_alike([*found, *(a for _, a, _ in named)])[: len(found)]
+    return tuple(y.reshape(result_shape) for y in found)
+
+
+def everything(shape: Shape) -> Array:
+    """The mask that keeps all."""
+    return jnp.ones((1,) * len(shape), bool)
+
+
+if _is_sure_to_be_accepted():
+    is_loaded()  # a stored executable may call a kernel before this process has traced any op

@@ -1,9 +1,8 @@
-"""Which work goes to a compiled kernel. Each method leaves the rest to the CPU's own."""
+"""Which work over each kind of group goes to a compiled kernel."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, cast
 
 import jax
@@ -12,32 +11,20 @@ import numpy as np
 from jax import Array
 
 from jaxops._kernels.core import thresholds
-from jaxops._kernels.core.indexing import along, positions, take_along, with_rank
-from jaxops._kernels.core.monoids import Op, Parts, Term
-from jaxops._kernels.core.ranks import Quantile
+from jaxops._kernels.core.dtypes import wide_dtype, widened
+from jaxops._kernels.core.indexing import with_rank
+from jaxops._kernels.core.monoids import Monoid, Op, Parts
 from jaxops._kernels.methods.axes import CpuAxes
-from jaxops._kernels.methods.base import Kernel, Reducer, Selection, Winners
+from jaxops._kernels.methods.base import Operand, Winners
 from jaxops._kernels.methods.native import library
-from jaxops._kernels.methods.segments import CpuSegments, has_buckets
-from jaxops._kernels.methods.selection import Sorting, place_dtype
+from jaxops._kernels.methods.native.base import FINISHING, Native, arrays_of, formula_of
+from jaxops._kernels.methods.prefixes import CpuPrefixes
+from jaxops._kernels.methods.segments.scatters import CpuSegments
 from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.schedule import trimmed
 from jaxops._kernels.methods.windows.tiles import CpuTiles
+from jaxops._kernels.statistics.base import Elements, Statistic
 from jaxops._plan.windows import Window
-
-
-class Native(Reducer[Any]):
-    def suits(self, kernel: str, dtype: np.dtype) -> bool:
-        """Whether there is such a kernel for this plan, and it is the faster way."""
-        raise NotImplementedError
-
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
-        raise NotImplementedError
-
-    def compiled(
-        self, kernel: Kernel, dtypes: Any, x: Array, mask: Any, **more: int
-    ) -> Parts | None:
-        return self.call(kernel, dtypes, x, mask, **more) if self.suits(kernel, x.dtype) else None
 
 
 class NativeAxes(Native, CpuAxes):
@@ -45,17 +32,15 @@ class NativeAxes(Native, CpuAxes):
         long = [axis for axis in self.plan.axes if self.plan.shape[axis] > 1]
         return range(long[0], long[-1] + 1) if long else range(0)
 
-    def suits(self, kernel: str, dtype: np.dtype) -> bool:
-        lengths = [self.plan.shape[axis] for axis in self._span()]
+    def gains(self, kernel: str, dtype: np.dtype) -> bool:
+        length = math.prod(self.plan.shape[axis] for axis in self._span())
         are_neighbours = all(self.plan.pooled_shape[axis] == 1 for axis in self._span())
-        least = {"select": 2, "product": thresholds.NATIVE_AXIS}
-        if math.prod(self.plan.shape[self._span().stop :]) < thresholds.NATIVE_COLUMNS:
-            least["moments"] = thresholds.NATIVE_AXIS
-        is_long = kernel in least and np.prod(lengths) >= least[kernel]
-        return library.takes(self.plan, dtype) and are_neighbours and bool(is_long)
+        least = {"select": 2} | dict.fromkeys(("product", "moments"), thresholds.NATIVE_AXIS)
+        return are_neighbours and length >= least.get(kernel, math.inf)
 
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
-        return library.call(kernel, "axes", self.plan, self._span(), dtypes, (x, mask), **more)
+    def call(self, kernel: str, *arguments: Any, **attributes: Any) -> Parts:  # type: ignore[override]
+        shapes = self.plan.shape, self.plan.pooled_shape
+        return library.call(kernel, "axes", self._span(), shapes, *arguments, **attributes)
 
 
 class NativeSegments(Native, CpuSegments):
@@ -64,47 +49,61 @@ class NativeSegments(Native, CpuSegments):
         """Whether an id stands for enough neighbouring numbers to fill a vector."""
         return math.prod(self.plan.shape[self.plan.axis + 1 :]) >= thresholds.SCATTERED_ROW
 
-    def suits(self, kernel: str, dtype: np.dtype) -> bool:
-        has_room = dtype == np.float32 or kernel != "powers"
-        return has_room and library.takes(self.plan, dtype)
+    def gains(self, kernel: str, dtype: np.dtype) -> bool:
+        if kernel == "select":  # which sets itself up for every segment, however empty
+            return self.plan.count <= thresholds.NATIVE_SEGMENTS_PER_ELEMENT * self.plan.most
+        return kernel != "mean" and dtype != np.int32
 
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
-        axis, ids = self.plan.axis, with_rank(self.plan.ids, x.ndim)
-        span = range(axis, axis + 1)
-        return library.call(kernel, "segments", self.plan, span, dtypes, (x, mask, ids), **more)
+    def call(
+        self, kernel: str, dtypes: Any, elements: Any, *others: Any, **attributes: Any
+    ) -> Parts:  # type: ignore[override]
+        plan = self.plan
+        elements = {**elements, "ids": with_rank(plan.ids, len(plan.shape))}
+        span, shapes = range(plan.axis, plan.axis + 1), (plan.shape, plan.pooled_shape)
+        return library.call(
+            kernel, "segments", span, shapes, dtypes, elements, *others, **attributes
+        )
 
     def sum(self, x: Array, mask: Array | None, divisor: Array | None) -> Array:
-        """A scatter of whole rows is faster, but only the kernel adds a long segment accurately."""
-        scattered = functools.partial(super().sum, x, mask, divisor)
+        """Single numbers go straight to the kernel, which reads the mask as it goes."""
+        if self.has_rows or not self._adds_in_kernel(widened(x)):
+            return super().sum(x, mask, divisor)
+        (y,) = self.call("sum", [wide_dtype(x.dtype)], {"x": widened(x), "mask": mask})
+        return y if divisor is None else y / divisor.astype(y.dtype)
+
+    def _adds_in_kernel(self, x: Array) -> bool:
+        """For a batch of short rows, a scatter is accurate and faster."""
+        return self.plan.most > thresholds.MAX_ADDED_IN_TURN and self.suits("sum", x.dtype)
+
+    def add(self, x: Array) -> Array:
+        """The kernel adds in doubles. A scatter of whole rows is faster, while all are short."""
+        if not self._adds_in_kernel(x) or (self.has_rows and not self.may_drift(x)):
+            return super().add(x)
 
         def compiled() -> Array:
-            (y,) = self.call("sum", [x.dtype], x, mask)
-            return y if divisor is None else y / divisor.astype(y.dtype)
+            return self.call("sum", [x.dtype], {"x": x})[0]
 
-        if not self.suits("sum", x.dtype):
-            return scattered()
         if not self.has_rows:
             return compiled()
-        if has_buckets(self.plan) or self.plan.shape[self.plan.axis] <= thresholds.BUCKET_LENGTH:
-            return scattered()
-        return jax.lax.cond(self._longest() > thresholds.BUCKET_LENGTH, compiled, scattered)
+        scattered = functools.partial(self.scatter, Op.SUM, jnp.broadcast_to(x, self.plan.shape))
+        return jax.lax.cond(self._longest() > thresholds.MAX_ADDED_IN_TURN, compiled, scattered)
 
     def _longest(self) -> Array:
         ids = with_rank(self.plan.ids, len(self.plan.shape))
         of_ids = NativeSegments(dataclasses.replace(self.plan, shape=ids.shape), self.barrier)
-        return of_ids.count(jnp.ones((1,) * ids.ndim, bool), np.dtype(np.int32)).max()
+        return of_ids.count(library.everything(ids.shape), np.dtype(np.int32)).max()
 
     def count(self, mask: Array, dtype: np.dtype) -> Array:
         one = jnp.ones((1,) * mask.ndim, np.float32)
-        if not self.suits("sum", one.dtype):
+        if not self._adds_in_kernel(one):
             return super().count(mask, dtype)
-        return self.call("sum", [np.int32], one, mask)[0].astype(dtype)
+        return self.call("sum", [np.int32], {"x": one, "mask": mask})[0].astype(dtype)
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         """For the values alone, a scatter is faster."""
         if not self.suits(op.value, x.dtype):
             return super().arg_extremes(op, x, mask)
-        y, winners = self.call(op.value, [x.dtype, np.int32], x, mask)
+        y, winners = self.call(op.value, [x.dtype, np.int32], {"x": x, "mask": mask})
         return y, (winners,)
 
 
@@ -115,74 +114,156 @@ class NativeWindows(Native, CpuWindows):
         moving = [w for w in self.plan.windows if (w.size, w.lo, w.outputs) != (1, 0, w.length)]
         return trimmed(moving[0]) if len(moving) == 1 and moving[0].dilation == 1 else None
 
-    def suits(self, kernel: str, dtype: np.dtype) -> bool:
-        if (w := self.window) is None or not library.takes(self.plan, dtype):
+    def gains(self, kernel: str, dtype: np.dtype) -> bool:
+        if (w := self.window) is None:
             return False
         if kernel == "select":
             return w.size >= thresholds.NATIVE_SELECTION_TAPS
         longest = min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
         return kernel == "moments" and thresholds.NATIVE_READS * w.stride <= w.size <= longest
 
-    def call(self, kernel: str, dtypes: Any, x: Array, mask: Any, **more: Any) -> Parts:
+    def call(self, kernel: str, *arguments: Any, shape: Any = None, **attributes: Any) -> Parts:  # type: ignore[override]
+        w, shapes = cast(Window, self.window), (self.plan.shape, shape or self.plan.pooled_shape)
+        attributes |= {"size": w.size, "stride": w.stride, "lo": w.lo, "outputs": w.outputs}
+        return library.call(
+            kernel, "windows", range(w.axis, w.axis + 1), shapes, *arguments, **attributes
+        )
+
+    def _pulls(self, dtype: np.dtype) -> bool:
+        """Whether the geometry suits a backward pass."""
         w = cast(Window, self.window)
-        span = range(w.axis, w.axis + 1)
-        return library.call(kernel, "windows", self.plan, span, dtypes, (x, mask), w, **more)
+        return (
+            self.suits("moments", dtype) and w.stride == 1 and w.size <= thresholds.MAX_PULLED_TAPS
+        )
+
+    def _pulled(self, kernel: str, count: int, g: Array, arrays: Any, **attributes: Any) -> Parts:
+        shape, g = self.plan.pooled_shape, widened(g)
+        others = [("cotangent", g, shape), ("everything", library.everything(shape), shape)]
+        return self.call(
+            kernel, [g.dtype] * count, arrays, others, shape=self.plan.shape, **attributes
+        )
+
+    def has_compiled_gradient(self, statistic: Statistic, elements: Elements) -> bool:
+        dtype = wide_dtype(elements.first.dtype)
+        is_moments = self.kernel_for(statistic, elements) == "moments"
+        return is_moments and dtype == np.float32 and self._pulls(dtype)
+
+    def compiled_gradient(
+        self, statistic: Statistic, g: Array, elements: Elements, min_count: int, wanted: Elements
+    ) -> Elements | None:
+        if wanted.weights or not self.has_compiled_gradient(statistic, elements):
+            return None
+        formula = formula_of(statistic, elements, min_count)
+        dx = self._pulled("moments", len(elements.x), g, arrays_of(elements), **formula)
+        return elements._replace(x=dx)
+
+    def _finds_winners_again(self, x: Array) -> bool:
+        return self._pulls(wide_dtype(x.dtype))
+
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        y, winners = super().arg_extremes(op, x, mask)
+        # XLA drops the winners, and the work of finding them, unless something else reads them.
+        return self.extremes(op, x, mask) if self._finds_winners_again(x) else y, winners
+
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
+        if operand is None or not self._finds_winners_again(operand.x):
+            return super().scatter_winners(op, winners, g, operand)
+        return self._pulled(op.value, 1, g, {"x": widened(operand.x), "mask": operand.mask})[0]
 
 
 class NativeTiles(NativeWindows, CpuTiles):
     reduction = NativeAxes
 
 
-class NativeSelection(Sorting):
-    """Its derivatives over a partition are those of a sort."""
+class NativePrefixes(Native, CpuPrefixes):
+    def gains(self, kernel: str, dtype: np.dtype) -> bool:
+        return kernel in ("sum", "max", "min", *FINISHING)
 
-    def __init__(self, method: Any, quantiles: Sequence[Quantile]) -> None:
-        super().__init__(method, quantiles)
-        self.native: Native = method
+    def call(
+        self, kernel: str, dtypes: Any, elements: Any, *others: Any, **attributes: Any
+    ) -> Parts:  # type: ignore[override]
+        plan = self.plan
+        flags = {"reverse": float(plan.reverse), "holds_in_gaps": float(plan.holds_in_gaps)}
+        elements, span = {**elements, "resets": plan.resets}, range(plan.axis, plan.axis + 1)
+        return library.call(
+            kernel,
+            "prefixes",
+            span,
+            (plan.shape,) * 2,
+            dtypes,
+            elements,
+            *others,
+            **flags | attributes,
+        )
 
-    def _select(self, x: Array, mask: Array | None, count: Array, *, places: bool) -> list[Parts]:
-        """For a quantile that never lies between two elements, one search serves for both."""
-        ranks, numbers = [], []
-        for quantile in self.quantiles:
-            lower, upper, *_ = quantile.ranks(count)
-            ranks += [lower, upper] if self._may_blend(quantile, mask) else [lower]
-            numbers += [len(ranks) - 1 - self._may_blend(quantile, mask), len(ranks) - 1]
-        dtypes = [x.dtype] * len(ranks) + [np.dtype(np.int32)] * len(ranks) * places
-        found = self.native.call("select", dtypes, x, mask, ranks=ranks)
-        return [tuple(found[at + n] for n in numbers) for at in range(0, len(found), len(ranks))]
+    def _sums(self, x: Array, mask: Array | None, **attributes: float) -> Array:
+        arrays = arrays_of(Elements(x, mask, decay=self.decay))
+        return self.call("sum", [wide_dtype(x.dtype)], arrays, **attributes)[0]
 
-    def _may_blend(self, quantile: Quantile, mask: Array | None) -> bool:
-        return quantile.blends
+    def sum(self, x: Array, mask: Array | None, divisor: Array | None) -> Array:
+        if divisor is not None or not self.suits("sum", wide_dtype(x.dtype)):
+            return super().sum(x, mask, divisor)
+        return self._sums(x, mask)
 
-    def neighbours(self, x: Array, mask: Array | None, count: Array) -> Parts:
-        return self._select(x, mask, count, places=False)[0]
+    def count(self, mask: Array, dtype: np.dtype) -> Array:
+        one = jnp.ones((1,) * mask.ndim, np.float32)
+        if not self.suits("sum", one.dtype):
+            return super().count(mask, dtype)
+        return self.call("sum", [np.int32], {"x": one, "mask": mask})[0].astype(dtype)
 
-    def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
-        values, places = self._select(x, mask, count, places=True)
-        return values, tuple(place.astype(place_dtype(self.native.plan)) for place in places)
+    def spread(self, monoid: Monoid, parts: Parts) -> Parts:
+        if monoid is not Op.SUM or not all(self.suits("sum", part.dtype) for part in parts):
+            return super().spread(monoid, parts)
+        back = {"reverse": float(not self.plan.reverse), "act_after": 1.0}
+        return tuple(self._sums(part, None, **back) for part in parts)
 
+    def _extremes(self, op: Op, x: Array, mask: Array | None, *dtypes: Any) -> Parts:
+        y, *winners = self.call(
+            op.value, [wide_dtype(x.dtype), *dtypes], {"x": widened(x), "mask": mask}
+        )
+        return y.astype(x.dtype), *winners
 
-class NativeWindowSelection(NativeSelection):
-    """A derivative reads two taps of each window, and does not sweep over them all."""
+    def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
+        if not self.suits(op.value, wide_dtype(x.dtype)):
+            return super().extremes(op, x, mask)
+        return self._extremes(op, x, mask)[0]
 
-    native: NativeWindows
+    def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
+        if not self.suits(op.value, wide_dtype(x.dtype)):
+            return super().arg_extremes(op, x, mask)
+        y, winners = self._extremes(op, x, mask, np.int32)
+        return y, (winners,)
 
-    def _may_blend(self, quantile: Quantile, mask: Array | None) -> bool:
-        return quantile.may_blend(is_full=mask is None and self.native.plan.stays_inside)
+    def has_compiled_gradient(self, statistic: Statistic, elements: Elements) -> bool:
+        kernel = self.kernel_for(statistic, elements)
+        return kernel == "mean" or (
+            kernel == "moments" and wide_dtype(elements.first.dtype) == np.float32
+        )
 
-    def gather(self, dx: Array, parts: Parts, term: Term) -> Array:
-        w = cast(Window, self.native.window)
-        starts = along(positions(w.outputs) * w.stride - w.lo, w.axis, dx.ndim)
-        lower, upper = (place.astype(np.int32) for place in parts[:2])
-        reads = [term(at, take_along(dx, starts + at, w.axis), *parts)[0] for at in (lower, upper)]
-        return Op.SUM.masked(reads[0] + Op.SUM.masked(reads[1], lower != upper), lower >= 0)
+    def compiled_gradient(
+        self, statistic: Statistic, g: Array, elements: Elements, min_count: int, wanted: Elements
+    ) -> Elements | None:
+        if not self.has_compiled_gradient(statistic, elements):
+            return None
 
-    def scatter(self, parts: Parts, term: Term) -> Array:
-        g, *others = parts
-        example = jax.lax.full_like(g, 0, shape=self.native.plan.shape)
-        return jax.vjp(lambda dx: self.gather(dx, tuple(others), term), example)[1](g)[0]
+        def movable(of: Elements) -> Any:
+            """In the order in which the kernel numbers them."""
+            return of.x, of.weights, of.decay and of.decay.factor
 
-
-def selection(method: Native, quantiles: Sequence[Quantile]) -> Selection:
-    kind = NativeWindowSelection if isinstance(method, NativeWindows) else NativeSelection
-    return kind(method, quantiles)
+        moves, structure = jax.tree.flatten(movable(wanted))
+        numbers = [number for number, is_wanted in enumerate(moves) if is_wanted]
+        arrays = arrays_of(elements) | {"cotangent": widened(g)}
+        attributes = formula_of(statistic, elements, min_count) | {
+            "wanted": " ".join(map(str, numbers))
+        }
+        kernel = cast(str, self.kernel_for(statistic, elements))
+        found = dict(
+            zip(
+                numbers,
+                self.call(kernel, [widened(g).dtype] * len(numbers), arrays, **attributes),
+                strict=True,
+            )
+        )
+        x, weights, factor = jax.tree.unflatten(structure, map(found.get, range(len(moves))))
+        decay = elements.decay and elements.decay._replace(factor=factor)
+        return elements._replace(x=x, weights=weights, decay=decay)

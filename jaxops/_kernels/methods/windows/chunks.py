@@ -92,7 +92,8 @@ class Chunks:
         # Not `lax.map`, which JAX 0.10 cannot lower in a `shard_map` over part of a mesh.
         example, shape = chunk(jnp.int32(0)), _rows(of_outputs).shape  # for its types alone
         blanks = jax.tree.map(
-            lambda y: jnp.broadcast_to(jnp.zeros_like(y).ravel()[0], shape), example
+            lambda y: jnp.broadcast_to(jnp.zeros_like(y).ravel()[:1].sum().astype(y.dtype), shape),
+            example,
         )
         found = repeat(fill, blanks, math.prod(self.turns))
         return jax.tree.map(lambda y: self._cutter(of_outputs).overlap(y).astype(y.dtype), found)

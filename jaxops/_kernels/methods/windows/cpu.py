@@ -25,9 +25,6 @@ from jaxops._plan.windows import WindowPlan
 class CpuWindows(CpuMethod[WindowPlan], Windows):
     extremes = Windows._folded_extremes
 
-    def has_gaps(self, mask: Array | None) -> bool:
-        return mask is not None or not self.plan.stays_inside
-
     def shifts(self, stage: Stage, slide: Slide) -> bool:
         # Gathers on two axes share index vectors, which XLA then reloads in the inner loop.
         crowded = len(stage) > 1 and slide is stage[-1]

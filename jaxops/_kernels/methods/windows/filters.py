@@ -13,7 +13,7 @@ from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, as_index, positions, unravelled
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.core.settings import shards
-from jaxops._kernels.methods.base import CpuMethod, GpuMethod, Reducer, Winners
+from jaxops._kernels.methods.base import CpuMethod, GpuMethod, Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.sweeps import Sweep
 from jaxops._plan.filters import FilterPlan
 
@@ -81,7 +81,7 @@ class Filters(Reducer[FilterPlan]):
         start, x = self._full(x, 0, self.plan.output_shape), self.sweep.prepared(x, 0)
         return self.sweep(lambda y, number, x: jnp.where(winners[0] == number, x, y), start, x)
 
-    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         def if_won(number: Array, g: Array, winner: Array) -> Parts:
             return (Op.SUM.masked(widened(g), winner == number),)
 
@@ -97,9 +97,9 @@ class Filters(Reducer[FilterPlan]):
 
     def tap_products(self, x: Array, g: Array) -> Array:
         def note(found: Array, number: Array, x: Array) -> Array:
-            return jnp.where(
-                positions(len(found)) == number, (widened(x) * widened(g)).sum(), found
-            )
+            # A window whose result is not used has a cotangent of 0, and may hold NaN.
+            total = Op.SUM.masked(widened(x) * widened(g), g != 0).sum()
+            return jnp.where(positions(len(found)) == number, total, found)
 
         start = lax.full_like(widened(x), 0, shape=(self.plan.pool.taps,))
         return self.sweep(note, start, self.sweep.prepared(x, 0))

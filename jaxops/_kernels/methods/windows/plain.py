@@ -13,7 +13,7 @@ from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term, blanked, ignores_repeats, select
 from jaxops._kernels.core.settings import is_for_onnx, is_portable
-from jaxops._kernels.methods.base import WindowReducer, Winners
+from jaxops._kernels.methods.base import Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.schedule import (
     Slide,
     Stage,
@@ -24,15 +24,20 @@ from jaxops._kernels.methods.windows.schedule import (
 )
 from jaxops._kernels.methods.windows.taps import each_tap, place, read
 from jaxops._plan.sizes import known
+from jaxops._plan.windows import WindowPlan
 
 NO_WINNER = 255
 
 
-class Windows(WindowReducer):
+class Windows(Reducer[WindowPlan]):
     """The winners of a max pool are, for each stage, the number of its winning tap in one byte.
 
     For large tiles they start with the number of the winning tap in the whole window.
     """
+
+    def may_reread_operand(self, mask: Array | None) -> bool:
+        """A TPU does without a mask, and a compiled kernel along one axis."""
+        return mask is None or sum(w.size > 1 for w in self.plan.windows) == 1
 
     def shifts(self, stage: Stage, slide: Slide) -> bool:
         """Whether to read a slide's taps as shifts, not as gathers."""
@@ -157,7 +162,7 @@ class Windows(WindowReducer):
         flat = self._at_winners(winners, flat_positions(self.plan.shape, self.plan.axes), -1)
         return jnp.broadcast_to(flat, self.plan.output_shape)
 
-    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         def if_won(number: Any, g: Array, winner: Array) -> Parts:
             won = lax.eq(winner, lax.convert_element_type(number, np.uint8))
             return blanked(Op.SUM, (widened(g),), won)

@@ -93,17 +93,19 @@ class Network(Sweeping):
             if not self.sweep.is_ragged(mask):
                 return _ranked(wires, place, upper_place)
             # Missing elements go to either end, so that the lower neighbour keeps its place.
-            ranks, low = quantile.ranks(count), jnp.array(-math.inf, wires[0].dtype)
+            ranks, low = quantile.ranks(count), Op.MAX.identity(wires[0].dtype)
             room = place - ranks.lower
             reals = each(self.sweep.real(mask))
             for number, real in enumerate(reals):
-                wires[number] = jnp.where(real, wires[number], jnp.where(room > 0, low, -low))
+                wires[number] = jnp.where(real, wires[number], jnp.where(room > 0, low, high))
                 room -= (~real).astype(np.int32)
             lower, upper = _ranked(wires, place, upper_place)
             return lower, jnp.where(ranks.lower < ranks.upper, upper, lower)
 
-        # Training pads `x` with inf too. On JAX 0.10.2, two pads of a sharded axis get one fill.
-        taps = each(self.sweep.prepared(widened(x), math.inf))
+        # This fill is never read. It is the one that `located` pads with, because before JAX 0.12.1
+        # two pads of one sharded array both get the fill of the first.
+        high = Op.MIN.identity(widened(x).dtype)
+        taps = each(self.sweep.prepared(widened(x), high))
         return tuple(value for quantile in self.quantiles for value in of(quantile))
 
     def scatter(self, parts: Parts, term: Term) -> Array:

@@ -1,7 +1,6 @@
 """Windows that tile their input: a reshape, and a reduction over the axes that it makes."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jax import Array, lax
 from jaxops._kernels.core.indexing import along, full_along, pad_axis, positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.methods.axes import Axes, CpuAxes, XlaAxes
-from jaxops._kernels.methods.base import Winners
+from jaxops._kernels.methods.base import Operand, Winners
 from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.gpu import GpuWindows
 from jaxops._kernels.methods.windows.plain import Windows
@@ -52,9 +51,6 @@ class Tiles(Windows):
     def per_output(self, parts: Parts) -> Parts:
         return tuple(y.squeeze(self.over_taps.plan.axes) for y in parts)
 
-    def has_gaps(self, mask: Array | None) -> bool:
-        return True
-
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         return self.per_output(self.over_taps.fold(monoid, term, *jax.tree.map(self.split, arrays)))
 
@@ -82,7 +78,7 @@ class Tiles(Windows):
         y = self.over_taps.gather_winners(self._per_tile(winners[:1]), self.split(x))
         return y.squeeze(self.over_taps.plan.axes)
 
-    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         tap, g = self._per_tile((winners[0], g))
         return self._joined(self.over_taps.scatter_winners(op, (tap,), g, None), 0)
 
@@ -93,7 +89,3 @@ class GpuTiles(Tiles, GpuWindows):
 
 class CpuTiles(Tiles, CpuWindows):
     reduction = CpuAxes
-
-    def as_axes(self, function: Callable[[Any, Any], Parts], arrays: Any) -> Parts:
-        """Passes over whole axes compile in a fraction of the time that merges take."""
-        return self.per_output(function(self.over_taps, jax.tree.map(self.split, arrays)))

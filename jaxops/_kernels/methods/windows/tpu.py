@@ -5,9 +5,11 @@ from typing import Any
 import jax
 from jax import Array, lax
 
+from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.monoids import Monoid, Op
+from jaxops._kernels.core.settings import ANY_SHARDS, shards
 from jaxops._kernels.core.thresholds import MAX_TPU_READS
-from jaxops._kernels.methods.base import Winners
+from jaxops._kernels.methods.base import Operand, Winners
 from jaxops._kernels.methods.windows.xla import XlaWindows
 
 
@@ -19,22 +21,25 @@ class TpuWindows(XlaWindows):
         # XLA drops the winners, and the slices that find them, unless something reads them.
         return self.extremes(op, x, mask), super().arg_extremes(op, x, mask)[1]
 
-    def scatter_winners(self, op: Op, winners: Winners, g: Array, x: Array | None) -> Array:
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         windows, padding = self._windows(), self._padding()
         # select_and_scatter has no dilation or cropping, and has nothing to select in a window
-        # of padding alone.
+        # of padding alone. It finds the winners again, and a masked element could pass for one.
         if (
-            x is None
-            or not self.takes_back(op)
+            operand is None
+            or operand.mask is not None
+            or not (self.takes(op) if shards.value == ANY_SHARDS else self.takes_back(op))
             or any(w.dilation > 1 for w in windows)
             or any(min(p) < 0 or max(p) >= w.size for w, p in zip(windows, padding, strict=True))
         ):
-            return super().scatter_winners(op, winners, g, x)
+            return super().scatter_winners(op, winners, g, operand)
         geometry = {
             "window_dimensions": self._per_axis([w.size for w in windows], 1),
             "window_strides": self._per_axis([w.stride for w in windows], 1),
             "padding": self._per_axis(padding, (0, 0)),
         }
+        # It adds in the dtype of its operands, and an element may win many windows.
+        x, g = map(widened, (operand.x, g)) if self.plan.overlaps else (operand.x, g)
         return _select_and_scatter(op, geometry, x, g)
 
 

@@ -48,7 +48,7 @@ class Operand {
     return data_ + offset + row * strides_[0];
   }
 
-  int64_t step;
+  int64_t step;  // from one position to the next
 
  private:
   const T* data_;
@@ -58,39 +58,41 @@ class Operand {
 
 template <class T>
 struct Input {
-  Operand<T> x;
+  std::vector<Operand<T>> values;  // x, then any second series, then any weights
   Operand<uint8_t> mask;
   int64_t rows;
   int64_t length;
   int64_t columns;
   bool keeps_all;  // so the mask need not be read
+
+  [[nodiscard]] const Operand<T>& x() const { return values[0]; }
 };
 
 // An array of shape (rows, outputs, columns), which holds either `T` or int32.
 template <class T>
 struct Result {
-  T* reals;
+  T* values;
   int32_t* integers;
 
   void set(int64_t at, double value) const {
-    if (reals != nullptr) {
-      reals[at] = static_cast<T>(value);
+    if (values != nullptr) {
+      values[at] = static_cast<T>(value);
     } else {
       integers[at] = static_cast<int32_t>(value);
     }
   }
 };
 
-// A variance is over the count less `ddof`, and is -1 for fewer than `least` elements.
-struct Divisor {
-  int64_t ddof;
-  int64_t least;
-
-  template <class V>
-  [[nodiscard]] V applied(V biased, V count) const {
-    const V free = count - static_cast<double>(ddof);
-    return count < static_cast<double>(least) ? V{} - 1 : biased * (count / (free > 0 ? free : 1));
-  }
+// How a mean or second moments become a result. `statistics/moments.py` explains the fields.
+struct Formula {
+  bool wants_parts;  // in place of the result
+  bool has_root;     // it is a std or a correlation
+  bool is_scaled;
+  bool decays;
+  double ddof;
+  double least_weight;  // a group needs more than this
+  double min_count;
+  double empty;
 };
 
 template <class T>
@@ -98,7 +100,7 @@ struct Output {
   std::vector<Result<T>> results;
   int64_t outputs;
   int64_t columns;
-  Divisor divisor;
+  Formula formula;
 
   [[nodiscard]] int64_t at(int64_t row, int64_t output, int64_t column) const {
     return (row * outputs + output) * columns + column;

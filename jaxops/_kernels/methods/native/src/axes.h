@@ -1,7 +1,7 @@
 // Merging whole axes.
 #pragma once
 
-#include "lanes.h"
+#include "monoids.h"
 #include "threads.h"
 
 namespace jaxops {
@@ -32,7 +32,7 @@ class Strip {
       const int64_t end = std::min(length, begin + block);
       for (size_t vector = 0; vector < lanes_.size(); ++vector) {
         Monoid monoid = merged_[vector];
-        lanes_[vector].each(begin, end, offset_of, [&](int64_t offset, const Elements& found) {
+        lanes_[vector].each(begin, end, offset_of, [&](int64_t offset, const auto& found) {
           monoid.add(found.values, found.kept, static_cast<double>(offset));
         });
         merged_[vector] = monoid;
@@ -42,23 +42,19 @@ class Strip {
 
   void write_to(const Output<T>& output, int64_t at, int64_t count) const {
     for (int64_t done = 0; done < count; done += kLanes) {
-      write(output, at + done, count - done, merged_[done / kLanes]);
+      write_results(output, at + done, count - done, merged_[done / kLanes]);
     }
   }
 
   // The monoid of one series, whose fields are doubles.
   template <class Scalar>
   [[nodiscard]] Scalar of_series(int64_t number) const {
-    constexpr size_t kFields = sizeof(Scalar) / sizeof(double);
-    const auto fields = bit_cast<std::array<Reals, kFields>>(merged_[number / kLanes]);
-    std::array<double, kFields> own{};
-    for (size_t field = 0; field < kFields; ++field) own[field] = fields[field][number % kLanes];
-    return bit_cast<Scalar>(own);
+    return lane_of<Scalar>(merged_[number / kLanes], number % kLanes);
   }
 
  private:
   std::array<Monoid, kStripVectors> merged_;
-  std::vector<Lanes<T>> lanes_;
+  std::vector<Lanes<T, Monoid::kArrays>> lanes_;
 };
 
 // How many series make a strip.
@@ -102,7 +98,7 @@ void merge_axes(Pool& pool, const Input<T>& input, const Output<T>& output) {
     const int64_t first = at / columns * chunks * columns + at % columns;
     auto& whole = parts[first];
     for (int64_t chunk = 1; chunk < chunks; ++chunk) whole.merge(parts[first + chunk * columns]);
-    write(output, at, 1, whole);
+    write_results(output, at, 1, whole);
   }
 }
 

@@ -1,12 +1,15 @@
 // The one entry that XLA calls. It checks every shape, so that no kernel need trust its caller.
 
+#include <iterator>
 #include <limits>
 #include <new>
+#include <sstream>
 #include <string>
 #include <string_view>
 
 #include "axes.h"
 #include "monoids.h"
+#include "prefixes.h"
 #include "segments.h"
 #include "selection.h"
 #include "sliding.h"
@@ -17,18 +20,55 @@ namespace {
 
 constexpr int64_t kMostPositions = std::numeric_limits<int32_t>::max();
 
-// The operands are x, the mask, any ids and then any ranks.
+// The attribute `names` says what each operand is, in words that are set apart by spaces.
 struct Call {
   Pool& pool;
   std::vector<ffi::AnyBuffer> operands;
   std::vector<ffi::AnyBuffer> results;
   ffi::Dictionary attributes;
-  std::string_view kernel = attributes.get<std::string_view>("kernel").value();
-  std::string_view groups = attributes.get<std::string_view>("groups").value();
+  std::string_view kernel = attribute<std::string_view>("kernel");
+  std::string_view groups = attribute<std::string_view>("groups");
+  std::vector<std::string> names = words("names");
   int64_t length = number("length");
-  Divisor divisor{number("ddof"), number("least")};
 
-  [[nodiscard]] int64_t number(const char* name) const { return *attributes.get<int64_t>(name); }
+  template <class Value>
+  [[nodiscard]] Value attribute(const char* name) const {
+    auto found = attributes.get<Value>(name);
+    require(found.has_value(), "an attribute is missing");
+    return *found;
+  }
+
+  [[nodiscard]] int64_t number(const char* name) const { return attribute<int64_t>(name); }
+
+  // A flag or a fraction that is left out is 0.
+  [[nodiscard]] double optional(const char* name) const {
+    return attributes.contains(name) ? attribute<double>(name) : 0;
+  }
+
+  [[nodiscard]] std::vector<std::string> words(const char* name) const {
+    std::istringstream text{std::string(attribute<std::string_view>(name))};
+    return {std::istream_iterator<std::string>(text), {}};
+  }
+
+  [[nodiscard]] bool has(const char* name) const {
+    return std::find(names.begin(), names.end(), name) != names.end();
+  }
+
+  [[nodiscard]] const ffi::AnyBuffer& buffer(const char* name) const {
+    require(has(name), "an operand is missing");
+    return operands[std::find(names.begin(), names.end(), name) - names.begin()];
+  }
+
+  // An operand with an entry for each position.
+  template <class T>
+  [[nodiscard]] Operand<T> operand(const char* name) const {
+    return {buffer(name), elements(shape_of(results[0]).back())};
+  }
+
+  template <class T>
+  [[nodiscard]] std::optional<Operand<T>> operand_if_any(const char* name) const {
+    return has(name) ? std::optional(operand<T>(name)) : std::nullopt;
+  }
 
   // The shape that an operand broadcasts to, if it has an entry for each position.
   [[nodiscard]] Shape elements(int64_t columns) const {
@@ -39,9 +79,8 @@ struct Call {
   }
 
   [[nodiscard]] Operand<int32_t> ids(int64_t segments) const {
-    require(operands.size() > 2, "the ids are missing");
     require(length <= kMostPositions && segments <= kMostPositions, "too many to number");
-    return {operands[2], elements(1)};
+    return {buffer("ids"), elements(1)};
   }
 
   [[nodiscard]] Windows checked_windows(int64_t outputs) const {
@@ -57,11 +96,13 @@ template <class T>
 void run_selection(const Call& call, const Input<T>& input, const Output<T>& output) {
   const bool has_ids = call.groups == "segments";
   Ranks ranks;
-  for (size_t number = has_ids ? 3 : 2; number < call.operands.size(); ++number) {
-    ranks.emplace_back(call.operands[number], shape_of(call.results[0]));
+  for (size_t number = 0; number < call.operands.size(); ++number) {
+    if (call.names[number] == "rank")
+      ranks.emplace_back(call.operands[number], shape_of(call.results[0]));
   }
   const size_t count = output.results.size();
   require(count == ranks.size() || count == 2 * ranks.size(), "results do not match the ranks");
+  for (size_t n = 0; n < ranks.size(); ++n) require(output.results[n].values, "a dtype is wrong");
   if (has_ids) return select_in_segments(call.pool, input, output, ranks, call.ids(output.outputs));
   // Sorting an element costs about as much as selecting among it this many times.
   constexpr int64_t kReadsWorthSorting = 4;
@@ -73,20 +114,173 @@ void run_selection(const Call& call, const Input<T>& input, const Output<T>& out
   select_in_groups(call.pool, input, output, ranks, 0, input.rows, under);  // an axis is one window
 }
 
-template <template <class, class> class Monoid, bool kHasAxes = false, class T>
+template <class T>
+Links<T> links_of(const Call& call, const Output<T>& output) {
+  require(output.outputs == call.length, "a prefix ends at each position");
+  return {call.operand_if_any<uint8_t>("resets"),
+          call.operand_if_any<T>("decay"),
+          call.operand_if_any<T>("loss"),
+          call.optional("reverse") != 0,
+          call.optional("act_after") != 0,
+          call.optional("holds_in_gaps") != 0,
+          std::max(call.optional("least_decay"), 0x1p-1000)};
+}
+
+template <class T>
+void require_floats(const Output<T>& output) {
+  for (const Result<T>& result : output.results) require(result.values, "these are no integers");
+}
+
+// The cotangent of some windows, as the input of a walk.
+template <class T>
+Input<T> cotangent_of(const Call& call, const Input<T>& input) {
+  Shape shape = call.elements(input.columns);
+  shape[shape.size() - 2] = call.number("outputs");
+  require(call.number("outputs") > 0, "there are no positions");
+  // Its mask, which keeps every window, is the operand that is named so.
+  return {{Operand<T>(call.buffer("cotangent"), shape)},
+          Operand<uint8_t>(call.buffer("everything"), shape),
+          input.rows,
+          call.number("outputs"),
+          input.columns,
+          true};
+}
+
+// The kinds of group that a monoid has a kernel for. Over the others, XLA's own loops are as fast.
+enum Kinds : uint8_t { kSegments = 1, kAxes = 2, kWindows = 4, kPrefixes = 8 };
+
+template <template <class, class> class Monoid, int kKinds, class T>
 void run_merge(const Call& call, const Input<T>& input, const Output<T>& output) {
-  require(output.results.size() <= Monoid<T, double>{}.results({}).size(), "too many results");
-  if (call.groups == "segments") {
-    return merge_segments<Monoid>(call.pool, input, output, call.ids(output.outputs));
+  require(input.values.size() == Monoid<T, double>::kArrays, "the arrays do not suit the kernel");
+  results_of(Monoid<T, double>{}, output.formula, kOwnTally, [&](const auto& found) {
+    require(output.results.size() <= found.size(), "too many results");
+  });
+  if constexpr ((kKinds & kSegments) != 0) {
+    if (call.groups == "segments")
+      return merge_segments<Monoid>(call.pool, input, output, call.ids(output.outputs));
   }
-  // Over axes and windows, XLA's own loops are as fast for the other monoids.
-  if constexpr (kHasAxes) {
+  if constexpr ((kKinds & kAxes) != 0) {
     if (call.groups == "axes") return merge_axes<Monoid>(call.pool, input, output);
   }
-  if constexpr (std::is_same_v<Monoid<T, double>, Moments<T, double>>) {
-    return merge_windows<Monoid>(call.pool, input, output, call.checked_windows(output.outputs));
+  if constexpr ((kKinds & kWindows) != 0) {
+    if (call.groups == "windows") {
+      require_floats(output);
+      return merge_windows<Monoid>(call.pool, input, output, call.checked_windows(output.outputs));
+    }
+  }
+  if constexpr ((kKinds & kPrefixes) != 0) {
+    if (call.groups == "prefixes") {
+      const Links<T> links = links_of(call, output);
+      return Walk<T, Monoid<T, Reals>>(call.pool, input, links).write_to(output);
+    }
   }
   require(false, "there is no such kernel");
+}
+
+template <class Pulled, class T>
+void run_window_gradient(const Call& call, const Input<T>& input, const Output<T>& output) {
+  require(input.values.size() == Pulled::Merged::kArrays, "the arrays do not suit the kernel");
+  require(call.groups == "windows" && output.outputs == call.length, "there is no such kernel");
+  require_floats(output);
+  pull_windows<Pulled>(call.pool, input, cotangent_of(call, input), output,
+                       call.checked_windows(call.number("outputs")));
+}
+
+template <class Monoid, class T>
+void run_prefix_gradient(const Call& call, const Input<T>& input, const Output<T>& output) {
+  require(input.values.size() == Monoid::kArrays, "the arrays do not suit the kernel");
+  require_floats(output);
+  std::vector<int> wanted;
+  for (const std::string& number : call.words("wanted")) {
+    wanted.push_back(std::stoi(number));
+    require(0 <= wanted.back() && wanted.back() <= Monoid::kArrays, "there is no such gradient");
+  }
+  require(wanted.size() == output.results.size(), "results do not match what is wanted");
+  const Links<T> links = links_of(call, output);
+  Walk<T, Monoid>(call.pool, input, links).pull(call.operand<T>("cotangent"), output, wanted);
+}
+
+template <int kSeries, bool kWeighted>
+struct SecondMoments {
+  template <class T, class V>
+  using Bare = Moments<T, V, kSeries, kWeighted>;
+  // A walk along prefixes counts for itself.
+  template <class T, class V>
+  using Whole = std::conditional_t<kWeighted, Counted<Bare<T, V>>, Bare<T, V>>;
+
+  template <class T>
+  static void run(const Call& call, const Input<T>& input, const Output<T>& output) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (call.has("cotangent") && call.groups == "prefixes")
+        return run_prefix_gradient<Bare<T, Reals>>(call, input, output);
+      if (call.has("cotangent"))
+        return run_window_gradient<PulledByMoments<Whole<T, Reals>>>(call, input, output);
+    }
+    require(!call.has("cotangent"), "there is no such kernel");
+    if (call.groups == "prefixes") return run_merge<Bare, kPrefixes>(call, input, output);
+    run_merge<Whole, kSegments | kAxes | kWindows>(call, input, output);
+  }
+};
+
+template <bool kWeighted>
+struct Means {
+  template <class T, class V>
+  using Bare = Mean<T, V, kWeighted>;
+
+  template <class T>
+  static void run(const Call& call, const Input<T>& input, const Output<T>& output) {
+    if (!call.has("cotangent")) return run_merge<Bare, kPrefixes>(call, input, output);
+    require(call.groups == "prefixes", "there is no such kernel");
+    run_prefix_gradient<Bare<T, Reals>>(call, input, output);
+  }
+};
+
+template <template <class, class> class Monoid, class T>
+void run_extreme(const Call& call, const Input<T>& input, const Output<T>& output) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (call.has("cotangent"))
+      return run_window_gradient<PulledByWinners<Monoid<T, Reals>>>(call, input, output);
+    run_merge<Monoid, kSegments | kPrefixes>(call, input, output);
+  } else {
+    run_merge<Monoid, kPrefixes>(call, input, output);
+  }
+}
+
+template <class T>
+void run_arithmetic(const Call& call, const Input<T>& input, const Output<T>& output) {
+  const bool is_weighted = call.has("weights");
+  if (call.kernel == "moments" && call.has("other")) {
+    return (is_weighted ? SecondMoments<2, true>::run<T>
+                        : SecondMoments<2, false>::run<T>)(call, input, output);
+  }
+  if (call.kernel == "moments") {
+    return (is_weighted ? SecondMoments<1, true>::run<T>
+                        : SecondMoments<1, false>::run<T>)(call, input, output);
+  }
+  if (call.kernel == "mean")
+    return (is_weighted ? Means<true>::run<T> : Means<false>::run<T>)(call, input, output);
+  if (call.kernel == "product") return run_merge<Product, kSegments | kAxes>(call, input, output);
+  if constexpr (std::is_same_v<T, float>) {
+    if (call.kernel == "powers") return run_merge<Powers, kSegments>(call, input, output);
+  }
+  require(false, "there is no such kernel");
+}
+
+template <class T>
+Formula formula_of(const Call& call) {
+  double empty = 0;
+  if (call.has("empty")) {
+    require(call.buffer("empty").element_count() == 1, "empty is not one number");
+    empty = *Operand<T>(call.buffer("empty"), shape_of(call.results[0])).start(0, 0);
+  }
+  return {call.optional("wants_parts") != 0,
+          call.optional("has_root") != 0,
+          call.optional("is_scaled") != 0,
+          call.has("decay"),
+          call.optional("ddof"),
+          call.optional("least_weight"),
+          call.optional("min_count"),
+          empty};
 }
 
 template <class T>
@@ -97,37 +291,37 @@ void run(const Call& call) {
   if (size == 0) return;
   require(call.length > 0, "there are no positions");
 
-  Output<T> output{{}, shape[shape.size() - 2], shape.back(), call.divisor};
+  Output<T> output{{}, shape[shape.size() - 2], shape.back(), formula_of<T>(call)};
   for (const ffi::AnyBuffer& result : call.results) {
     require(shape_of(result) == shape, "the results differ in shape");
-    if (result.element_type() == ffi::S32) {
-      output.results.push_back({nullptr, static_cast<int32_t*>(result.untyped_data())});
-    } else {
-      require(result.element_type() == call.operands[0].element_type(), "a dtype is wrong");
+    if (result.element_type() == call.buffer("x").element_type()) {
       output.results.push_back({static_cast<T*>(result.untyped_data()), nullptr});
+    } else {
+      require(result.element_type() == ffi::S32, "a dtype is wrong");
+      output.results.push_back({nullptr, static_cast<int32_t*>(result.untyped_data())});
     }
   }
-  const Operand<T> x(call.operands[0], call.elements(output.columns));
-  const Operand<uint8_t> mask(call.operands[1], call.elements(output.columns));
-  const int64_t rows = size / output.outputs / output.columns;
-  const bool keeps_all = call.operands[1].element_count() == 1 && *mask.start(0, 0) != 0;
-  const Input<T> input{x, mask, rows, call.length, output.columns, keeps_all};
-
-  if (call.kernel == "max") return run_merge<Max>(call, input, output);
-  if (call.kernel == "min") return run_merge<Min>(call, input, output);
-  if (call.kernel == "moments") return run_merge<Moments, true>(call, input, output);
-  if (call.kernel == "product") return run_merge<Product, true>(call, input, output);
-  if (call.kernel == "sum") return run_merge<Sum>(call, input, output);
-  if constexpr (std::is_same_v<T, float>) {
-    if (call.kernel == "powers") return run_merge<Powers>(call, input, output);
+  const auto mask = call.operand<uint8_t>("mask");
+  const bool keeps_all = call.buffer("mask").element_count() == 1 && *mask.start(0, 0) != 0;
+  Input<T> input{{},          mask,           size / output.outputs / output.columns,
+                 call.length, output.columns, keeps_all};
+  for (const char* name : {"x", "other", "weights"}) {
+    if (call.has(name)) input.values.push_back(call.operand<T>(name));
   }
-  require(call.kernel == "select", "there is no such kernel");
-  run_selection(call, input, output);
+
+  if (call.kernel == "select") return run_selection(call, input, output);
+  if (call.kernel == "max") return run_extreme<Max>(call, input, output);
+  if (call.kernel == "min") return run_extreme<Min>(call, input, output);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (call.kernel == "sum") return run_merge<Sum, kSegments | kPrefixes>(call, input, output);
+    return run_arithmetic(call, input, output);
+  }
+  require(false, "there is no such kernel");
 }
 
 ffi::Error handle(Pool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
                   ffi::Dictionary attributes) try {
-  require(operands.size() >= 2 && !results.empty(), "arrays are missing");
+  require(!results.empty(), "results are missing");
   Call call{pool, {}, {}, attributes};
   for (size_t number = 0; number < operands.size(); ++number) {
     call.operands.push_back(operands.get<ffi::AnyBuffer>(number).value());
@@ -135,9 +329,18 @@ ffi::Error handle(Pool pool, ffi::RemainingArgs operands, ffi::RemainingRets res
   for (size_t number = 0; number < results.size(); ++number) {
     call.results.push_back(*results.get<ffi::AnyBuffer>(number).value());
   }
-  const auto dtype = call.operands[0].element_type();
-  require(dtype == ffi::F32 || dtype == ffi::F64, "x is neither float32 nor float64");
-  dtype == ffi::F32 ? run<float>(call) : run<double>(call);
+  require(call.names.size() == call.operands.size(), "the names do not match the operands");
+  switch (call.buffer("x").element_type()) {
+    case ffi::F32:
+      run<float>(call);
+      break;
+    case ffi::F64:
+      run<double>(call);
+      break;
+    default:
+      require(call.buffer("x").element_type() == ffi::S32, "x is not float32, float64 or int32");
+      run<int32_t>(call);
+  }
   return ffi::Error::Success();
 } catch (const std::bad_alloc&) {
   return {ffi::ErrorCode::kResourceExhausted, "jaxops: a compiled kernel ran out of memory"};

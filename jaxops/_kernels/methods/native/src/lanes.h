@@ -48,6 +48,60 @@ V magnitude(V x) {
   return bit_cast<V>(bit_cast<Bits<V>>(x) << 1 >> 1);
 }
 
+// `x`, with 0 for NaN and inf.
+template <class V>
+V finite(V x) {
+  return x * 0 == 0 ? x : V{};
+}
+
+template <class V>
+V root(V x) {
+  if constexpr (kIsScalar<V>) {
+    return std::sqrt(x);
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::sqrt(x[lane]);
+    return x;
+  }
+}
+
+// The nearest `T`.
+template <class T, class V>
+V rounded(V x) {
+  if constexpr (kIsScalar<V>) {
+    return static_cast<T>(x);
+  } else {
+    return __builtin_convertvector(__builtin_convertvector(x, Vector<T>), V);
+  }
+}
+
+// `1 / power` for a power of two, by negating its exponent.
+template <class V>
+V reciprocal_of_power(V power) {
+  return bit_cast<V>((0x7feULL << 52) - bit_cast<Bits<V>>(power));
+}
+
+// A struct whose fields all have the size of `V`, as an array of them.
+template <class V, class Struct>
+using Fields = std::array<V, sizeof(Struct) / sizeof(V)>;
+
+// For each lane, the fields of `a` where its flag is set, and otherwise those of `b`.
+template <class Struct>
+[[gnu::always_inline]] inline Struct chosen(Flags<Reals> flags, const Struct& a, const Struct& b) {
+  auto fields = bit_cast<Fields<Reals, Struct>>(a);
+  const auto others = bit_cast<Fields<Reals, Struct>>(b);
+  for (size_t n = 0; n < fields.size(); ++n) fields[n] = flags ? fields[n] : others[n];
+  return bit_cast<Struct>(fields);
+}
+
+// One lane of a struct of `Reals`, as the same struct of doubles.
+template <class Scalar, class Struct>
+Scalar lane_of(const Struct& vectors, int64_t lane) {
+  const auto fields = bit_cast<Fields<Reals, Struct>>(vectors);
+  Fields<double, Scalar> own{};
+  for (size_t n = 0; n < own.size(); ++n) own[n] = fields[n][lane];
+  return bit_cast<Scalar>(own);
+}
+
 inline bool everywhere(int flag) { return flag != 0; }
 inline bool everywhere(Flags<Reals> flags) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -63,12 +117,14 @@ inline bool everywhere(Flags<Reals> flags) {
 // GCC makes one instruction of this, and four of `__builtin_convertvector`.
 template <class Narrow, size_t... kLane>
 Reals widened(Narrow x, std::index_sequence<kLane...> /*lanes*/) {
-  return Reals{x[kLane]...};
+  return Reals{static_cast<double>(x[kLane])...};
 }
 constexpr std::make_index_sequence<kLanes> kEachLane;
 
+// One element of each lane: its value in each of the arrays, and whether it takes part.
+template <int kArrays>
 struct Elements {
-  Reals values;
+  std::array<Reals, kArrays> values;
   Flags<Reals> kept;
 };
 
@@ -77,8 +133,8 @@ constexpr int64_t kAhead = 16;  // how many positions on reads are begun early
 // Where each lane is in an array.
 template <class T>
 struct Cursor {
-  const T* data;
-  int64_t step;
+  const T* data = nullptr;
+  int64_t step = 0;
   std::array<int64_t, kLanes> starts{};
   bool are_adjacent = true;
 
@@ -107,19 +163,23 @@ struct Cursor {
 };
 
 // Reads `kLanes` series at once. Each starts at a position of its own, which may be padding.
-template <class T>
+template <class T, int kArrays>
 class Lanes {
  public:
   // The next `count` series, whose chunks start `spacing` apart. Spare lanes repeat the last.
   Lanes(const Input<T>& input, Series& series, int64_t count, int64_t spacing, int64_t lo)
-      : x_{input.x.start(0, 0), input.x.step},
-        mask_{input.mask.start(0, 0), input.mask.step},
+      : mask_{input.mask.start(0, 0), input.mask.step},
         length_(input.length),
         inside_end_(input.length),
         keeps_all_(input.keeps_all) {
+    for (int n = 0; n < kArrays; ++n)
+      arrays_[n] = {input.values[n].start(0, 0), input.values[n].step};
     for (int lane = 0; lane < kLanes; ++lane) {
       first_[lane] = series.chunk * spacing - lo;
-      x_.aim(lane, input.x.start(series.row, series.column), first_[lane]);
+      for (int n = 0; n < kArrays; ++n) {
+        arrays_[n].aim(lane, input.values[n].start(series.row, series.column), first_[lane]);
+        are_adjacent_ = are_adjacent_ && arrays_[n].are_adjacent;
+      }
       mask_.aim(lane, input.mask.start(series.row, series.column), first_[lane]);
       inside_begin_ = std::max(inside_begin_, -first_[lane]);
       inside_end_ = std::min(inside_end_, length_ - first_[lane]);
@@ -136,20 +196,30 @@ class Lanes {
       for (int64_t number = begin; number < end; ++number) {
         const int64_t offset = offset_of(number);
         visit(offset, read(offset));
-        x_.prefetch(offset, offset_of(number + kAhead));
+        for (const Cursor<T>& array : arrays_) array.prefetch(offset, offset_of(number + kAhead));
       }
     };
-    const auto whole = [](Vector<T> x) { return Elements{widened(x, kEachLane), Reals{} == 0}; };
     if (begin >= end) return;
     if (!keeps_all_ || offset_of(begin) < inside_begin_ || offset_of(end - 1) >= inside_end_) {
       return loop([this](int64_t offset) { return read_with_gaps(offset); });
     }
-    x_.are_adjacent ? loop([&](int64_t offset) { return whole(x_.template read<true>(offset)); })
-                    : loop([&](int64_t offset) { return whole(x_.template read<false>(offset)); });
+    are_adjacent_ ? loop([&](int64_t offset) { return Found{read<true>(offset), Reals{} == 0}; })
+                  : loop([&](int64_t offset) { return Found{read<false>(offset), Reals{} == 0}; });
   }
 
  private:
-  [[nodiscard, gnu::always_inline]] Elements read_with_gaps(int64_t offset) const {
+  using Found = Elements<kArrays>;
+
+  template <bool kAdjacent>
+  [[nodiscard, gnu::always_inline]] std::array<Reals, kArrays> read(int64_t offset) const {
+    std::array<Reals, kArrays> values{};
+    for (int n = 0; n < kArrays; ++n) {
+      values[n] = widened(arrays_[n].template read<kAdjacent>(offset), kEachLane);
+    }
+    return values;
+  }
+
+  [[nodiscard, gnu::always_inline]] Found read_with_gaps(int64_t offset) const {
     if (offset < inside_begin_ || offset >= inside_end_) return read_at_an_end(offset);
     uint64_t bytes = 0;
     Bits<Reals> own_byte{};
@@ -157,46 +227,44 @@ class Lanes {
       bytes |= uint64_t{mask_.read(lane, offset)} << 8 * lane;
       own_byte[lane] = 0xffULL << 8 * lane;
     }
-    const auto x =
-        x_.are_adjacent ? x_.template read<true>(offset) : x_.template read<false>(offset);
-    return {widened(x, kEachLane), (own_byte & bytes) != 0};
+    return {are_adjacent_ ? read<true>(offset) : read<false>(offset), (own_byte & bytes) != 0};
   }
 
-  [[nodiscard, gnu::noinline]] Elements read_at_an_end(int64_t offset) const {
-    Elements found{};
+  [[nodiscard, gnu::noinline]] Found read_at_an_end(int64_t offset) const {
+    Found found{};
     for (int lane = 0; lane < kLanes; ++lane) {
       const int64_t position = first_[lane] + offset;
       if (position < 0 || position >= length_ || mask_.read(lane, offset) == 0) continue;
-      found.values[lane] = x_.read(lane, offset);
+      for (int n = 0; n < kArrays; ++n) found.values[n][lane] = arrays_[n].read(lane, offset);
       found.kept[lane] = -1;
     }
     return found;
   }
 
-  Cursor<T> x_;
+  std::array<Cursor<T>, kArrays> arrays_;
   Cursor<uint8_t> mask_;
   std::array<int64_t, kLanes> first_{};
   int64_t length_;
   int64_t inside_begin_ = 0;  // the offsets at which no lane is on padding
   int64_t inside_end_;
   bool keeps_all_;
+  bool are_adjacent_ = true;
 };
 
-// Writes the first `count` lanes of a monoid's results, from `at` on.
-template <class T, class Monoid>
+// Writes the first `count` lanes of each result, from `at` on.
+template <class T, class V, size_t kResults>
 [[gnu::always_inline]] inline void write(const Output<T>& output, int64_t at, int64_t count,
-                                         const Monoid& monoid) {
-  const auto found = monoid.results(output.divisor);
-  for (size_t number = 0; number < output.results.size(); ++number) {
+                                         const std::array<V, kResults>& found) {
+  for (size_t number = 0; number < std::min(kResults, output.results.size()); ++number) {
     const Result<T>& result = output.results[number];
-    if constexpr (std::is_same_v<decltype(found[0]), const double&>) {
+    if constexpr (kIsScalar<V>) {
       result.set(at, found[number]);
     } else if (count < kLanes) {
       const auto lanes = bit_cast<std::array<double, kLanes>>(found[number]);
       for (int lane = 0; lane < count % kLanes; ++lane) result.set(at + lane, lanes[lane]);
-    } else if (result.reals != nullptr) {
+    } else if (result.values != nullptr) {
       const auto narrow = __builtin_convertvector(found[number], Vector<T>);
-      std::memcpy(result.reals + at, &narrow, sizeof narrow);
+      std::memcpy(result.values + at, &narrow, sizeof narrow);
     } else {
       const auto narrow = __builtin_convertvector(found[number], Vector<int32_t>);
       std::memcpy(result.integers + at, &narrow, sizeof narrow);

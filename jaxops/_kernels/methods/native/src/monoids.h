@@ -1,132 +1,80 @@
 // What is merged. `T` is the dtype of the input, and `V` is `double` or `Reals`.
 //
 // Each monoid starts as a group with no elements. It can `add` an element where that is kept, and
-// `merge` a group that comes later. It works in doubles, and each field has the size of `V`.
+// `merge` a group that comes later. An element has a value in each of `kArrays` arrays. The results
+// are its `parts`, unless it has a formula that makes those into a statistic.
+// It works in doubles, and each field has the size of `V`.
 #pragma once
 
 #include <limits>
 
 #include "lanes.h"
+#include "moments.h"
 
 namespace jaxops {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+struct OfOneArray {
+  static constexpr int kArrays = 1;
+  static constexpr bool kHasFormula = false;
+};
+
 template <class T, class V>
-struct Sum {
+struct Sum : OfOneArray {
   V total{};
 
-  void add(V x, Flags<V> kept, double /*position*/) { total += kept ? x : V{}; }
+  template <class Position>
+  void add(std::array<V, 1> x, Flags<V> kept, Position /*unused*/) {
+    total += kept ? x[0] : V{};
+  }
   void merge(const Sum& later) { total += later.total; }
-  [[nodiscard]] std::array<V, 1> results(Divisor /*unused*/) const { return {total}; }
+  // A product of decays that has overflowed still leaves a sum of 0 at 0.
+  void age(V factor) { total *= ((total == 0) & (magnitude(factor) == kInfinity)) ? V{} : factor; }
+  [[nodiscard]] std::array<V, 1> parts() const { return {total}; }
 };
 
 // The first extreme or the first NaN, and its position or -1.
-template <class V, int kSign>
-struct Extreme {
-  V best = all<V>(-kInfinity);
+template <class T, class V, int kSign>
+struct Extreme : OfOneArray {
+  static constexpr double kWorstInteger = kSign > 0 ? INT32_MIN : -INT32_MAX;
+  V best = all<V>(std::is_integral_v<T> ? kWorstInteger : -kInfinity);
   V winner = all<V>(-1);
 
-  void add(V x, Flags<V> kept, double position) { offer(x * kSign, kept, all<V>(position)); }
-  void merge(const Extreme& later) { offer(later.best, later.winner >= 0, later.winner); }
-  [[nodiscard]] std::array<V, 2> results(Divisor /*unused*/) const {
-    return {best * kSign, winner};
+  template <class Position>
+  void add(std::array<V, 1> x, Flags<V> kept, Position position) {
+    offer(x[0] * kSign, kept, position - V{});
   }
+  void merge(const Extreme& later) { offer(later.best, later.winner >= 0, later.winner); }
+  [[nodiscard]] std::array<V, 2> parts() const { return {best * kSign, winner}; }
 
   void offer(V x, Flags<V> kept, V position) {
     const auto is_better = ((x <= best) == 0) & (best == best);
-    const auto wins = kept & ((winner < 0) | is_better);
+    const auto is_tie = (x == best) | ((x != x) & (best != best));
+    const auto wins = kept & ((winner < 0) | is_better | (is_tie & (position < winner)));
     best = wins ? x : best;
     winner = wins ? position : winner;
   }
 };
 
 template <class T, class V>
-using Max = Extreme<V, 1>;
+using Max = Extreme<T, V, 1>;
 template <class T, class V>
-using Min = Extreme<V, -1>;
-
-// The variance, an anchor, and the offset of the mean from that. The anchor is an element of
-// the group, so a large mean costs nothing, and a constant group gives exactly 0.
-template <class T, class V>
-struct Moments {
-  V count{};
-  V anchor{};
-  V offset{};
-  V variance{};
-
-  void add(V x, Flags<V> kept, double /*position*/) {
-    merge({kept ? all<V>(1) : V{}, kept ? x : V{}, V{}, V{}});
-  }
-
-  void merge(const Moments& later) {
-    anchor = count == 0 ? later.anchor : anchor;
-    const V total = count + later.count;
-    const V unit = 1 / (total > 0 ? total : all<V>(1));
-    const V own = count * unit;
-    const V other = later.count * unit;
-    const V gap = later.count > 0 ? (later.anchor - anchor) + (later.offset - offset) : V{};
-    offset += other * gap;
-    variance = own * variance + other * later.variance + (own * gap) * (other * gap);
-    count = total;
-  }
-
-  [[nodiscard]] std::array<V, 3> results(Divisor divisor) const {
-    return {divisor.applied(variance, count), anchor, offset};
-  }
-};
-
-// Doubles have the room and the digits to sum the squares of floats, which needs no division.
-template <class V>
-struct Moments<float, V> {
-  V count{};
-  V anchor{};
-  V sum{};
-  V squares{};
-
-  void add(V x, Flags<V> kept, double /*position*/) {
-    if constexpr (kIsScalar<V>) {
-      using Pair [[gnu::vector_size(16)]] = double;  // which chooses without a branch
-      if (kept) anchor = (Pair{count} == 0 ? Pair{x} : Pair{anchor})[0];
-    } else {
-      anchor = (kept & (count == 0)) ? x : anchor;
-    }
-    const V away = kept ? x - anchor : V{};
-    count += kept ? all<V>(1) : V{};
-    sum += away;
-    squares += away * away;
-  }
-
-  void merge(const Moments& later) {
-    anchor = count == 0 ? later.anchor : anchor;
-    const V shift = later.anchor - anchor;
-    const V moved = later.sum + later.count * shift;
-    squares += later.squares + shift * (later.sum + moved);
-    sum += moved;
-    count += later.count;
-  }
-
-  [[nodiscard]] std::array<V, 3> results(Divisor divisor) const {
-    const V unit = 1 / (count > 0 ? count : all<V>(1));
-    const V offset = sum * unit;
-    const V variance = squares * unit - offset * offset;
-    return {divisor.applied(variance < 0 ? V{} : variance, count), anchor, offset};
-  }
-};
+using Min = Extreme<T, V, -1>;
 
 // The largest magnitude, held to what has a reciprocal, and the sums of the squares and the cubes
 // of the ratios to it. A double has room for a float's powers, so the scale is needed only at the
 // end.
 template <class T, class V>
-struct Powers {
+struct Powers : OfOneArray {
   static constexpr double kLeast = std::numeric_limits<T>::min();
   V largest = all<V>(kLeast);
   V squares{};
   V cubes{};
 
-  void add(V x, Flags<V> kept, double /*position*/) {
-    x = kept ? magnitude(x) : V{};
-    merge({x, x * x, x * x * x});
+  void add(std::array<V, 1> values, Flags<V> kept, double /*position*/) {
+    const V x = kept ? magnitude(values[0]) : V{};
+    merge({{}, x, x * x, x * x * x});
   }
 
   void merge(const Powers& later) {
@@ -135,7 +83,7 @@ struct Powers {
     cubes += later.cubes;
   }
 
-  [[nodiscard]] std::array<V, 3> results(Divisor /*unused*/) const {
+  [[nodiscard]] std::array<V, 3> parts() const {
     const V scale = largest < 1 / kLeast ? largest : all<V>(1 / kLeast);
     return {scale, squares / (scale * scale), cubes / (scale * scale * scale)};
   }
@@ -144,13 +92,14 @@ struct Powers {
 // The mantissa and the exponent of the factors that are not *special*: zero, infinite or NaN. Of
 // those it keeps the signs, and the flags that `products.py` defines.
 template <class T, class V>
-struct Product {
+struct Product : OfOneArray {
   V mantissa = all<V>(1);
   V exponent{};
   Bits<V> flags{};
 
-  void add(V x, Flags<V> kept, double /*position*/) {
-    x = kept ? x : all<V>(1);
+  template <class Position>
+  void add(std::array<V, 1> values, Flags<V> kept, Position /*unused*/) {
+    V x = kept ? values[0] : all<V>(1);
     const V size = magnitude(x);
     const V product = magnitude(mantissa * x);
     const auto is_safe = (size >= kLeast) & (product > 0x1p-500) & (product < 0x1p500);
@@ -166,7 +115,7 @@ struct Product {
     multiply(later.mantissa, later.flags);
   }
 
-  [[nodiscard]] std::array<V, 3> results(Divisor /*unused*/) const {
+  [[nodiscard]] std::array<V, 3> parts() const {
     Product own = *this;
     own.mantissa = own.split(mantissa);
     const V far = all<V>(1 << 28);  // beyond any float, and within int32
@@ -194,5 +143,28 @@ struct Product {
   static constexpr uint64_t kExponent = 0x7ffULL << 52;
   static constexpr uint64_t kOne = 0x3ffULL << 52;
 };
+
+// Calls `emit` with an array of the monoid's results.
+template <class Monoid, class Tallied, class Emit>
+[[gnu::always_inline]] inline void results_of(const Monoid& monoid, const Formula& formula,
+                                              Tallied tally, Emit emit) {
+  if constexpr (!Monoid::kHasFormula) {
+    emit(monoid.parts());
+  } else if (formula.wants_parts) {
+    emit(monoid.parts(formula, tally(monoid)));
+  } else {
+    emit(std::array{monoid.result(formula, tally(monoid))});
+  }
+}
+
+// The tally of a group that does not decay.
+constexpr auto kOwnTally = [](const auto& monoid) { return tally_of(monoid); };
+
+template <class T, class Monoid>
+[[gnu::always_inline]] inline void write_results(const Output<T>& output, int64_t at, int64_t count,
+                                                 const Monoid& monoid) {
+  results_of(monoid, output.formula, kOwnTally,
+             [&](const auto& found) { write(output, at, count, found); });
+}
 
 }  // namespace jaxops

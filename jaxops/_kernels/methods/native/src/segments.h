@@ -58,17 +58,24 @@ void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& outpu
   const bool is_large = ids.count * sizeof(Monoid) > 1 << 19;  // for the second cache
 
   in_parallel(pool, chunks, length, [&](int64_t begin, int64_t end) {
-    const T* x = input.x.start(row, column);
+    std::array<const T*, Monoid::kArrays> arrays{};
+    std::array<int64_t, Monoid::kArrays> steps{};
+    for (int n = 0; n < Monoid::kArrays; ++n) {
+      arrays[n] = input.values[n].start(row, column);
+      steps[n] = input.values[n].step;
+    }
     const uint8_t* mask = input.mask.start(row, column);
     for (int64_t chunk = begin; chunk < end; ++chunk) {
       tables[chunk].resize(ids.count + 1);  // the last entry takes what is left out
-      const auto add_each = [&, own = ids, step = input.x.step,
+      const auto add_each = [&, own = ids, arrays, steps,
                              table = tables[chunk].data()](auto keeps) {
         const int64_t stop = std::min(input.length, (chunk + 1) * length);
         for (int64_t position = chunk * length; position < stop; ++position) {
           if (is_large) __builtin_prefetch(table + own[std::min(position + 32, stop - 1)]);
           Monoid& monoid = table[std::max(own[position], keeps(position) ? 0 : own.count)];
-          monoid.add(x[position * step], true, static_cast<double>(position));
+          std::array<double, Monoid::kArrays> values{};
+          for (int n = 0; n < Monoid::kArrays; ++n) values[n] = arrays[n][position * steps[n]];
+          monoid.add(values, true, static_cast<double>(position));
         }
       };
       input.keeps_all
@@ -81,7 +88,7 @@ void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& outpu
     for (int64_t segment = begin; segment < end; ++segment) {
       Monoid monoid = tables[0][segment];
       for (int64_t chunk = 1; chunk < chunks; ++chunk) monoid.merge(tables[chunk][segment]);
-      write(output, output.at(row, segment, column), 1, monoid);
+      write_results(output, output.at(row, segment, column), 1, monoid);
     }
   });
 }

@@ -22,12 +22,20 @@ struct Entries {
   using Entry = std::conditional_t<sizeof(T) == 4, uint64_t, __uint128_t>;
   static constexpr int kKeyBits = 8 * sizeof(Key);
   static constexpr Key kNan = ~Key{0};
-  static constexpr Entry kFirstNan = Entry{kNan} << 32;
+  // No entry of integers reaches this, since a position is below 2^31.
+  static constexpr Entry kFirstNan = std::is_floating_point_v<T> ? Entry{kNan} << 32 : ~Entry{0};
 
   static Entry of(T x, int64_t position) {
-    const auto bits = bit_cast<Key>(x + T{0});  // which makes -0 equal to 0
-    const Key flipped = bits ^ ((Key{0} - (bits >> (kKeyBits - 1))) | Key{1} << (kKeyBits - 1));
-    return Entry{std::isnan(x) ? kNan : flipped} << 32 | static_cast<uint32_t>(position);
+    constexpr Key kSign = Key{1} << (kKeyBits - 1);
+    auto key = bit_cast<Key>(x);
+    if constexpr (std::is_floating_point_v<T>) {
+      // -0 is made equal to 0 in the bits, because XLA has arithmetic flush subnormal numbers to 0.
+      key = key == kSign ? 0 : key;
+      key = std::isnan(x) ? kNan : key ^ ((Key{0} - (key >> (kKeyBits - 1))) | kSign);
+    } else {
+      key ^= kSign;
+    }
+    return Entry{key} << 32 | static_cast<uint32_t>(position);
   }
 
   static int64_t position(Entry entry) { return static_cast<uint32_t>(entry); }
@@ -43,12 +51,12 @@ struct Column {
   const Ranks& ranks;
   int64_t row;
   int64_t column;
-  const T* x = input.x.start(row, column);
+  const T* x = input.x().start(row, column);
   const uint8_t* mask = input.mask.start(row, column);
 
   // Writes the entries that take part, of a group's members `begin` to `end`. Returns their end.
   Entry* collect(Entry* next, Group group, int64_t begin, int64_t end) const {
-    const int64_t step = input.x.step;
+    const int64_t step = input.x().step;
     const int64_t mask_step = input.mask.step;
     for (int64_t number = begin; number < end; ++number) {
       if (group.listed) __builtin_prefetch(x + group.listed[number + kAhead] * step);
@@ -68,7 +76,7 @@ struct Column {
   // The result for a rank is at `position`, or -1 if the group is empty. Places count from `first`.
   void set(size_t number, int64_t group, int64_t position, int64_t first) const {
     const int64_t at = output.at(row, group, column);
-    output.results[number].set(at, position < 0 ? T{0} : x[position * input.x.step]);
+    output.results[number].values[at] = position < 0 ? T{0} : x[position * input.x().step];
     if (output.results.size() > ranks.size()) {
       const int64_t place = position < 0 ? -1 : position - first;
       output.results[ranks.size() + number].set(at, static_cast<double>(place));

@@ -4,84 +4,288 @@
 // with the start of the next. Nothing is ever subtracted, so no error outlasts a window.
 #pragma once
 
-#include "lanes.h"
+#include "monoids.h"
 #include "threads.h"
 
 namespace jaxops {
 
-// Calls `emit(number, monoid)` for `count` windows, the first of which starts where the lanes do.
-// The order of the elements must not matter to the monoid.
-template <class Monoid, class T, class Emit>
-void slide(const Lanes<T>& lanes, const Windows& windows, int64_t count,
-           std::vector<Elements>& block, std::vector<Monoid>& ends, Emit emit) {
-  const int64_t size = windows.size;
-  const auto load = [&](int64_t first) {
-    lanes.each(
-        first, first + size, [](int64_t offset) { return offset; },
-        [&](int64_t offset, const Elements& found) { block[offset - first] = found; });
-  };
-  load(0);
-  for (int64_t first = 0, number = 0; number < count; first += size) {
-    Monoid end;
-    for (int64_t tap = size; tap-- > 0;) {
-      end.add(block[tap].values, block[tap].kept, 0);
-      ends[tap] = end;
-    }
-    load(first + size);
-    Monoid start;
-    for (int64_t tap = 0; tap < size && number < count; ++tap) {
-      if (first + tap == number * windows.stride) {
-        Monoid window = ends[tap];
-        window.merge(start);
-        emit(number++, window);
+// Slides windows along some lanes. It keeps its memory from one use to the next.
+template <class T, class Monoid>
+class Slider {
+ public:
+  explicit Slider(const Windows& windows)
+      : size_(windows.size), stride_(windows.stride), block_(size_), ends_(size_) {}
+
+  // Calls `emit(number, monoid)` for `count` windows, the first of which starts where the lanes do.
+  // The monoid is given the elements out of order, each with its offset.
+  template <class Emit>
+  [[gnu::flatten]] void slide(const Lanes<T, Monoid::kArrays>& lanes, int64_t count, Emit emit) {
+    load(lanes, 0, size_);
+    for (int64_t first = 0, number = 0; number < count; first += size_) {
+      Monoid end;
+      for (int64_t tap = size_; tap-- > 0;) {
+        end.add(block_[tap].values, block_[tap].kept, static_cast<double>(first + tap));
+        ends_[tap] = end;
       }
-      start.add(block[tap].values, block[tap].kept, 0);
+      load(lanes, first + size_, std::min(size_, (count - 1) * stride_ - first + 1));
+      Monoid start;
+      for (int64_t tap = 0; tap < size_ && number < count; ++tap) {
+        if (first + tap == number * stride_) {
+          Monoid window = ends_[tap];
+          window.merge(start);
+          emit(number++, window);
+        }
+        start.add(block_[tap].values, block_[tap].kept, static_cast<double>(first + size_ + tap));
+      }
     }
   }
-}
+
+ private:
+  [[gnu::noinline]] void load(const Lanes<T, Monoid::kArrays>& lanes, int64_t first,
+                              int64_t count) {
+    lanes.each(
+        first, first + count, [](int64_t offset) { return offset; },
+        [&](int64_t offset, const auto& found) { block_[offset - first] = found; });
+  }
+
+  int64_t size_;
+  int64_t stride_;
+  std::vector<Elements<Monoid::kArrays>> block_;
+  std::vector<Monoid> ends_;
+};
+
+// Each series of results is cut into chunks, and each lane of a vector follows one chunk.
+class Chunks {
+ public:
+  // A chunk reads one window more than its share. Its length is not a power of two, so that the
+  // lanes do not compete for one set of the cache.
+  template <class T>
+  Chunks(const Output<T>& output, int64_t rows, const Windows& windows)
+      : length(std::min(output.outputs, ceil_div(4 * windows.size + 500, windows.stride))),
+        per_series_(ceil_div(output.outputs, length)),
+        columns_(output.columns),
+        count_(rows * per_series_ * columns_) {}
+
+  [[nodiscard]] int64_t vectors() const { return ceil_div(count_, kLanes); }
+
+  // Those of a vector, whose chunks start `stride` elements for each result apart, less `lo`.
+  template <int kArrays, class T>
+  [[nodiscard]] Lanes<T, kArrays> lanes(const Input<T>& input, int64_t vector, int64_t stride,
+                                        int64_t lo) const {
+    Series series = first_of(vector);
+    return {input, series, count_ - vector * kLanes, length * stride, lo};
+  }
+
+  [[nodiscard]] Series first_of(int64_t vector) const {
+    return {vector * kLanes, per_series_, columns_};
+  }
+
+  [[nodiscard]] int64_t lanes_in_use(int64_t vector) const {
+    return std::min<int64_t>(kLanes, count_ - vector * kLanes);
+  }
+
+  int64_t length;
+
+ private:
+  int64_t per_series_;
+  int64_t columns_;
+  int64_t count_;
+};
+
+// Writes the results of one vector of chunks.
+template <class T>
+class ChunkWriter {
+ public:
+  ChunkWriter(const Output<T>& output, const Chunks& chunks, int64_t vector) : output_(output) {
+    Series series = chunks.first_of(vector);
+    for (int lane = 0; lane < chunks.lanes_in_use(vector); ++lane, series.advance()) {
+      at_[lane] = output.at(series.row, series.chunk * chunks.length, series.column);
+      wanted_[lane] = std::min(chunks.length, output.outputs - series.chunk * chunks.length);
+    }
+    by_all_ = *std::min_element(wanted_.begin(), wanted_.end());
+    are_adjacent_ = at_.back() == at_[0] + kLanes - 1;
+  }
+
+  template <size_t kResults>
+  [[gnu::always_inline]] void operator()(int64_t number,
+                                         const std::array<Reals, kResults>& found) const {
+    const int64_t offset = number * output_.columns;
+    for (size_t result = 0; result < std::min(kResults, output_.results.size()); ++result) {
+      const auto narrow = __builtin_convertvector(found[result], Vector<T>);
+      T* const data = output_.results[result].values + offset;
+      if (number >= by_all_) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          if (number < wanted_[lane]) data[at_[lane]] = narrow[lane];
+        }
+      } else if (are_adjacent_) {
+        std::memcpy(data + at_[0], &narrow, sizeof narrow);
+      } else {
+        for (int lane = 0; lane < kLanes; ++lane) data[at_[lane]] = narrow[lane];
+      }
+    }
+  }
+
+ private:
+  const Output<T>& output_;
+  std::array<int64_t, kLanes> at_{};
+  std::array<int64_t, kLanes> wanted_{};  // how many results, of which a spare lane has none
+  int64_t by_all_;
+  bool are_adjacent_;
+};
 
 template <template <class, class> class Monoid, class T>
 void merge_windows(Pool& pool, const Input<T>& input, const Output<T>& output,
                    const Windows& windows) {
-  for (const auto& result : output.results) require(result.reals, "windows give no integers");
-  // Each chunk of outputs reads one block more than its share. Its length is not a power of two, so
-  // that the lanes do not compete for one set of the cache.
-  const int64_t per_chunk =
-      std::min(output.outputs, ceil_div(4 * windows.size + 500, windows.stride));
-  const int64_t chunks = ceil_div(output.outputs, per_chunk);
-  const int64_t count = input.rows * chunks * input.columns;
-  const int64_t spacing = per_chunk * windows.stride;
+  using Merged = Monoid<T, Reals>;
+  const Chunks chunks(output, input.rows, windows);
+  in_parallel(pool, chunks.vectors(), kLanes * chunks.length * windows.stride,
+              [&](int64_t begin, int64_t end) {
+                Slider<T, Merged> slider(windows);
+                const Formula formula =
+                    output.formula;  // a copy, which no store can be taken to change
+                for (int64_t vector = begin; vector < end; ++vector) {
+                  const ChunkWriter<T> writer(output, chunks, vector);
+                  const auto lanes =
+                      chunks.lanes<Merged::kArrays>(input, vector, windows.stride, windows.lo);
+                  slider.slide(lanes, chunks.length, [&](int64_t number, const Merged& window) {
+                    results_of(window, formula, kOwnTally,
+                               [&](const auto& found) { writer(number, found); });
+                  });
+                }
+              });
+}
 
-  in_parallel(pool, ceil_div(count, kLanes), kLanes * spacing, [&](int64_t begin, int64_t end) {
-    std::vector<Elements> block(windows.size);
-    std::vector<Monoid<T, Reals>> ends(windows.size);
-    for (int64_t first = begin * kLanes; first < end * kLanes; first += kLanes) {
-      std::array<int64_t, kLanes> at{};
-      std::array<int64_t, kLanes> wanted{};  // outputs, of which a spare lane has none
-      Series series(first, chunks, input.columns);
-      for (int lane = 0; lane < kLanes && first + lane < count; ++lane, series.advance()) {
-        at[lane] = output.at(series.row, series.chunk * per_chunk, series.column);
-        wanted[lane] = std::min(per_chunk, output.outputs - series.chunk * per_chunk);
-      }
-      series = Series(first, chunks, input.columns);
-      const Lanes<T> lanes(input, series, count - first, spacing, windows.lo);
-      const int64_t by_all = *std::min_element(wanted.begin(), wanted.end());
-      const bool are_adjacent = at.back() == at[0] + kLanes - 1;
+// The backward pass of windows at stride 1. It is cut into chunks of elements, each of which merges
+// again all the windows that hold one of them. So it needs nothing from the forward pass, and no
+// two threads add to one gradient. `Pulled` turns those windows and their cotangents into
+// gradients.
+template <class Pulled, class T>
+void pull_windows(Pool& pool, const Input<T>& input, const Input<T>& cotangent,
+                  const Output<T>& gradients, const Windows& windows) {
+  using Merged = typename Pulled::Merged;
+  require(windows.stride == 1, "a backward pass needs a stride of 1");
+  const Chunks chunks(gradients, input.rows, windows);
+  const int64_t reach = windows.size - 1;
+  const auto in_turn = [](int64_t offset) { return offset; };
 
-      slide(lanes, windows, per_chunk, block, ends, [&](int64_t number, const auto& window) {
-        const int64_t offset = number * input.columns;
-        if (are_adjacent && number < by_all) return write(output, at[0] + offset, kLanes, window);
-        const auto found = window.results(output.divisor);
-        for (size_t result = 0; result < output.results.size(); ++result) {
-          const auto narrow = __builtin_convertvector(found[result], Vector<T>);
-          T* const data = output.results[result].reals + offset;
-          for (int lane = 0; lane < kLanes; ++lane) {
-            if (number < by_all || number < wanted[lane]) data[at[lane]] = narrow[lane];
-          }
-        }
-      });
+  in_parallel(pool, chunks.vectors(), 2 * kLanes * chunks.length, [&](int64_t begin, int64_t end) {
+    Slider<T, Merged> slider(windows);
+    std::vector<Reals> cotangents(chunks.length + reach);
+    Pulled pulled(chunks.length, windows.size, gradients.formula);
+    for (int64_t vector = begin; vector < end; ++vector) {
+      chunks.lanes<1>(cotangent, vector, 1, reach - windows.lo)
+          .each(0, chunks.length + reach, in_turn, [&](int64_t number, const Elements<1>& g) {
+            cotangents[number] = g.kept ? g.values[0] : Reals{};
+          });
+      slider.slide(chunks.lanes<Merged::kArrays>(input, vector, 1, reach), chunks.length + reach,
+                   [&](int64_t number, const Merged& window) {
+                     pulled.note(number, window, cotangents[number]);
+                   });
+      pulled.finish(chunks.lanes<Merged::kArrays>(input, vector, 1, 0),
+                    ChunkWriter<T>(gradients, chunks, vector));
     }
   });
 }
+
+// For second moments of floats. Each window asks for a gradient that is linear in the element, and
+// doubles have the digits to add those up about 0, however large the mean is.
+template <class Monoid>
+class PulledByMoments {
+ public:
+  using Merged = Monoid;
+
+  PulledByMoments(int64_t length, int64_t size, const Formula& formula)
+      : length_(length), size_(size), formula_(formula), lines_(length + 2 * size), ends_(size) {}
+
+  [[gnu::always_inline]] void note(int64_t number, const Monoid& window, Reals g) {
+    auto pull = window.pull(g, formula_, tally_of(window));
+    Line& line = lines_[number];
+    line = {};
+    for (int p = 0; p < Monoid::kProducts; ++p) {
+      const auto [s, t] = kPairs[p];
+      // A constant series is at its mean, so it gives exactly 0, and not a difference of roundings.
+      for (const auto& [by, of] : {std::pair{s, t}, std::pair{t, s}}) {
+        const Reals rate = window.products[2 * of] == 0 ? Reals{} : pull.curvatures[p];
+        line[by * kTerms + of] += rate;
+        line[by * kTerms + kSeries] -= rate * pull.centre[of];
+      }
+    }
+  }
+
+  // An element is in the `size` windows from its own number on. They are added up as `Slider` does.
+  template <class Lanes, class Writer>
+  [[gnu::flatten]] void finish(const Lanes& lanes, const Writer& write) {
+    for (int64_t first = 0; first < length_; first += size_) {
+      Line end{};
+      for (int64_t tap = size_; tap-- > 0;) ends_[tap] = end = sum(end, lines_[first + tap]);
+      Line start{};
+      const auto in_turn = [](int64_t offset) { return offset; };
+      lanes.each(first, std::min(first + size_, length_), in_turn,
+                 [&](int64_t number, const auto& found) {
+                   const Line line = sum(ends_[number - first], start);
+                   start = sum(start, lines_[number + size_]);
+                   const Reals weight = finite(Monoid::weight_of(found.values, found.kept));
+                   std::array<Reals, kSeries> gradients{};
+                   for (int s = 0; s < kSeries; ++s) {
+                     Reals slope = line[s * kTerms + kSeries];
+                     for (int t = 0; t < kSeries; ++t)
+                       slope += line[s * kTerms + t] * finite(found.values[t]);
+                     gradients[s] = found.kept ? weight * slope : Reals{};
+                   }
+                   write(number, gradients);
+                 });
+    }
+  }
+
+ private:
+  static constexpr int kSeries = Monoid::kSeries;
+  static constexpr int kTerms = kSeries + 1;
+  // For the gradient of each series: the factor of each series, and a constant.
+  using Line = std::array<Reals, size_t{kSeries} * kTerms>;
+
+  static Line sum(Line a, const Line& b) {
+    for (size_t term = 0; term < a.size(); ++term) a[term] += b[term];
+    return a;
+  }
+
+  int64_t length_;
+  int64_t size_;
+  Formula formula_;
+  std::vector<Line> lines_;
+  std::vector<Line> ends_;
+};
+
+// For a max or a min, where each window gives its cotangent to its winner.
+template <class Monoid>
+class PulledByWinners {
+ public:
+  using Merged = Monoid;
+
+  PulledByWinners(int64_t length, int64_t size, const Formula& /*unused*/)
+      : length_(length), reach_(size - 1), totals_(length + 2 * size) {}
+
+  // A winner wins a run of windows. So each stores the run's total so far, and reads nothing back.
+  [[gnu::always_inline]] void note(int64_t number, const Monoid& window, Reals g) {
+    run_ = (number > 0 ? window.winner == winner_ : Flags<Reals>{}) ? run_ + g : g;
+    winner_ = window.winner;
+    const auto slots = __builtin_convertvector(winner_ + 1, Vector<int32_t>);  // 0 is for no winner
+    for (int lane = 0; lane < kLanes; ++lane) totals_[slots[lane]][lane] = run_[lane];
+  }
+
+  template <class Lanes, class Writer>
+  void finish(const Lanes& /*unused*/, const Writer& write) {
+    for (int64_t number = 0; number < length_; ++number) {
+      write(number, std::array{bit_cast<Reals>(totals_[1 + reach_ + number])});
+    }
+    std::fill(totals_.begin(), totals_.end(), std::array<double, kLanes>{});
+  }
+
+ private:
+  Reals winner_{};
+  Reals run_{};
+  int64_t length_;
+  int64_t reach_;
+  std::vector<std::array<double, kLanes>> totals_;
+};
 
 }  // namespace jaxops

@@ -12,36 +12,30 @@ from jax import Array, lax
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import (
     as_index,
-    for_scatter,
     full_along,
+    pad_axis,
     positions,
-    split_axis,
+    scatter,
+    spare_rows,
     starts_of,
     take,
     take_along,
     with_rank,
 )
-from jaxops._kernels.core.library import keeping_nan
 from jaxops._kernels.core.monoids import NOWHERE, Monoid, Op, Parts, Term, blanked
-from jaxops._kernels.core.settings import shards
-from jaxops._kernels.core.thresholds import BUCKET_LENGTH, MAX_BUCKETED_SEGMENTS
+from jaxops._kernels.core.settings import enable_x64, shards
+from jaxops._kernels.core.thresholds import MAX_ADDED_IN_TURN
+from jaxops._kernels.core.workarounds import keeping_nan
 from jaxops._kernels.methods.axes import Partition, Sorted
 from jaxops._kernels.methods.base import CpuMethod, Winners
-from jaxops._kernels.methods.runs import merged_runs
+from jaxops._kernels.methods.segments.accumulators import Accumulators
+from jaxops._kernels.methods.segments.runs import merged_runs
 from jaxops._plan.segments import SegmentPlan
-from jaxops._plan.sizes import Size, ceil_div, known
 
 
 def members(plan: SegmentPlan) -> Array:
     """Which elements are in some segment."""
     return with_rank((plan.ids >= 0) & (plan.ids < as_index(plan.count)), len(plan.shape))
-
-
-def has_buckets(plan: SegmentPlan) -> bool:
-    """Whether sums go through buckets, so that none adds very many numbers in turn."""
-    length = plan.shape[plan.axis]
-    is_long = not known(length) or length > BUCKET_LENGTH
-    return is_long and known(plan.count) and 0 < plan.count <= MAX_BUCKETED_SEGMENTS
 
 
 class Segments(Partition[SegmentPlan]):
@@ -60,18 +54,33 @@ class Segments(Partition[SegmentPlan]):
         return mapped(self.plan.ids, parts)
 
     def scatter(self, op: Op, x: Array) -> Array:
+        """Each segment's sum, max or min. A sum adds the elements one by one."""
         count = self.plan.count
+        # If a sum came straight from the scatter, XLA would turn `a + sum` into a scatter onto `a`,
+        # and a large `a` would round each small element away.
+        spare = 1 if op is Op.SUM else spare_rows()
 
         def row(ids: Array, parts: Parts) -> Parts:
-            if op is not Op.SUM or not has_buckets(self.plan) or x.dtype.kind in "iu":
-                return (_scatter(op, parts[0], ids, count),)
-            buckets = ceil_div(ids.shape[0], BUCKET_LENGTH)
-            bucket = positions(ids.shape[0]) // BUCKET_LENGTH
-            ids = jnp.where((ids >= 0) & (ids < count), bucket * count + ids, np.int32(-1))
-            sums = _scatter(op, parts[0], ids, buckets * count)
-            return (split_axis(sums, 0, buckets, count).sum(0),)
+            table = scatter(op, parts[0], ids + spare if spare else ids, count + spare)
+            return (lax.slice_in_dim(table, spare, count + spare),)
 
         return self.per_row(row, (x,))[0]
+
+    def add(self, x: Array) -> Array:
+        """Each segment's sum, accurate at any length. Everything that adds comes through here."""
+        return self.add_long_segments(x) if self.may_drift(x) else self.scatter(Op.SUM, x)
+
+    def add_each(self, parts: Parts) -> Parts:
+        return tuple(map(self.add, parts))
+
+    def may_drift(self, x: Array) -> bool:
+        """Whether a segment could be too long for its elements to be added one by one."""
+        is_single = x.dtype in (np.float32, np.complex64)
+        return is_single and self.plan.most > MAX_ADDED_IN_TURN and self.plan.count != 0
+
+    def add_long_segments(self, x: Array) -> Array:
+        count = self.plan.count
+        return self.per_row(lambda ids, xs: (Accumulators.of(ids, count).sums(*xs),), (x,))[0]
 
     def count(self, mask: Array, dtype: np.dtype) -> Array:
         exact = np.dtype(np.int32)  # one by one, floats stop counting at 2 ** 24
@@ -79,15 +88,25 @@ class Segments(Partition[SegmentPlan]):
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         parts = tuple(full_along(p, self.plan.shape, self.plan.axes) for p in term(*arrays))
-        if monoid is Op.SUM or monoid is Op.MAX or monoid is Op.MIN:
+        if monoid is Op.SUM:
+            return self.add_each(parts)
+        if monoid is Op.MAX or monoid is Op.MIN:
             if shards.value > 1:  # devices may have to merge their results, which drops NaN
                 return tuple(keeping_nan(self.scatter, monoid, part) for part in parts)
             return tuple(self.scatter(monoid, part) for part in parts)
+        return self.merged(monoid, parts)
+
+    def merged(self, monoid: Monoid, parts: Parts) -> Parts:
+        """`fold` by sorting the ids, which takes any monoid."""
         if 0 in (self.plan.shape[self.plan.axis], self.plan.count):
             blanks = zip(parts, monoid.blank(parts), strict=True)
             return tuple(lax.full_like(p, b, shape=self.plan.pooled_shape) for p, b in blanks)
         merge = functools.partial(merged_runs, self, monoid)
         return self.per_row(merge, tuple(jnp.broadcast_arrays(*parts)))
+
+    def sorted_ids(self, ids: Array) -> tuple[Array, Array]:
+        """One row of ids from 0 to the count, in a stable order, and where each came from."""
+        return lax.sort_key_val(ids, positions(ids.shape[0]))
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         if jnp.issubdtype(x.dtype, jnp.inexact):  # a scatter would share the gradient of a tie
@@ -99,8 +118,14 @@ class Segments(Partition[SegmentPlan]):
             blanks = zip(parts, monoid.blank(parts), strict=True)
             return tuple(lax.full_like(p, b, shape=self.plan.shape) for p, b in blanks)
         parts = tuple(full_along(p, self.plan.pooled_shape, self.plan.axes) for p in parts)
-        found = self.per_row(lambda ids, parts: tuple(take(p, ids, 0) for p in parts), parts)
+        found = self.per_row(lambda ids, ys: tuple(self.look_up(y, ids) for y in ys), parts)
         return blanked(monoid, found, members(self.plan))
+
+    def look_up(self, y: Array, ids: Array) -> Array:
+        """The row of `y` for each id. JAX transposes this into a sum, which must be as `add` is."""
+        if self.may_drift(y):
+            return Accumulators.of(ids, self.plan.count).spread(y)
+        return take(pad_axis(y, 0, 1, 0, 0), ids + 1, 0) if spare_rows() else take(y, ids, 0)
 
     def gather_winners(self, winners: Winners, x: Array) -> Array:
         if self.plan.shape[self.plan.axis] == 0:
@@ -120,6 +145,9 @@ class XlaSegments(Segments):
 
     extremes = Segments._folded_extremes
 
+    def look_up(self, y: Array, ids: Array) -> Array:
+        return take(y, ids, 0)
+
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         # A scatter has one operand, so the winner is found by a second read. That must be of the
         # very same numbers.
@@ -138,8 +166,18 @@ class CpuSegments(XlaSegments):
     each_part = CpuMethod.each_part
 
 
-def _scatter(op: Op, x: Array, ids: Array, count: Size) -> Array:
-    blank = lax.full_like(x, op.identity(x.dtype), shape=(count, *x.shape[1:]))
-    numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim)), (0,), (0,))
-    into = {Op.SUM: lax.scatter_add, Op.MAX: lax.scatter_max, Op.MIN: lax.scatter_min}[op]
-    return into(blank, for_scatter(ids, -1)[:, None], for_scatter(x, 0), numbers, mode="drop")
+class GpuSegments(XlaSegments):
+    def add_each(self, parts: Parts) -> Parts:
+        """As one scatter, which reads the elements once."""
+        if len(parts) == 1 or len({part.dtype for part in parts}) > 1:
+            return super().add_each(parts)
+        axis = self.plan.axis + 1
+        return tuple(
+            jnp.unstack(self.add(jnp.stack(jnp.broadcast_arrays(*parts), axis)), axis=axis)
+        )
+
+    def add_long_segments(self, x: Array) -> Array:
+        """A GPU adds doubles atomically at nearly the speed of floats, and that takes no launch."""
+        with enable_x64(True):
+            doubles = np.result_type(x.dtype, np.float64)
+            return lax.convert_element_type(self.scatter(Op.SUM, x.astype(doubles)), x.dtype)

@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.arithmetic import log_ratio, off_zero, ratio, signed_power, times_exp
-from jaxops._kernels.core.monoids import Term
 from jaxops._kernels.core.thresholds import MAX_WHOLE_EXPONENT, SMALL_EXPONENT
 
 
@@ -67,10 +66,6 @@ class WholePowers(NamedTuple):
         """`g` times what turns a `slope` into the derivative of the root."""
         return g if self.p == 1 else g * off_zero(lambda level: level ** (1 / self.p - 1), level)
 
-    def gradient(self, x: Array, g: Array, scale: Array, level: Array, expand: Term) -> Array:
-        weight, scale = expand(self.times_rate(g, level), scale)
-        return weight * self.slope(x, scale)
-
 
 class AnyPowers(NamedTuple):
     """The level is the logarithm of the sum of the powers."""
@@ -113,12 +108,6 @@ class AnyPowers(NamedTuple):
 
     def times_rate(self, g: Array, level: Array) -> Array:
         return times_exp(g, level * (1 / self.p - 1))
-
-    def gradient(self, x: Array, g: Array, scale: Array, level: Array, expand: Term) -> Array:
-        """In one exponential, since the slope may overflow where the rate vanishes."""
-        g, scale, distance, y = expand(g, scale, level / self.p, self.root(scale, level))
-        general = times_exp(g * jnp.sign(x), (self.p - 1) * (log_ratio(abs(x), scale) - distance))
-        return jnp.where(x == 0, jnp.where(self.p == 2, g * ratio(x, y), 0.0), general)
 
     def entropy(self, x: Array, scale: Array, level: Array) -> Array:
         """`(t e^t - e^t + 1) / p ** 2`, where `t = p * log(x / y)` for the generalised mean `y`.

@@ -4,24 +4,29 @@ The elements, in the order of their ids, are cut into blocks. A run is then its 
 block, merged with what it had come to at the end of the block before. The order is fixed.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxops._kernels.core.indexing import as_index, positions, repeat, take, with_rank
-from jaxops._kernels.core.monoids import Monoid, Parts, blanked
+from jaxops._kernels.core.indexing import as_index, positions, repeat, scatter, take, with_rank
+from jaxops._kernels.core.monoids import Monoid, Op, Parts, blanked
 from jaxops._kernels.core.thresholds import RUN_BLOCK
-from jaxops._kernels.methods.base import Method
-from jaxops._plan.segments import SegmentPlan
 from jaxops._plan.sizes import MAX_SIZE, ceil_div, known
 
 
-def merged_runs(method: Method[SegmentPlan], monoid: Monoid, ids: Array, parts: Parts) -> Parts:
+def merged_runs(method: Any, monoid: Monoid, ids: Array, parts: Parts) -> Parts:
     """For each segment, the merge of its elements. A *place* is a position in the sorted order."""
     (length,), count, width = ids.shape, method.plan.count, RUN_BLOCK
     places, blocks = positions(length), ceil_div(length, width)
-    ids, order = lax.sort_key_val(jnp.where(ids < 0, as_index(count), ids), places)
-    run_ends = lax.full_like(ids, -1, np.int32, (count,)).at[ids].max(places, mode="drop")
+    ids, order = method.sorted_ids(
+        jnp.where((ids < 0) | (ids > as_index(count)), as_index(count), ids)
+    )
+    # Only the last of each run is scattered, because ONNX Runtime's threads race on a repeated id.
+    is_last = (places == as_index(length - 1)) | (ids != take(ids, places + 1, 0))
+    run_ends = scatter(Op.MAX, places, jnp.where(is_last, ids, as_index(count)), count)
+    run_ends = jnp.maximum(run_ends, -1)
     block_ends = jnp.minimum(positions(blocks) * width + (width - 1), as_index(length - 1))
 
     def merged(parts: Parts, rows: Array, at: Array, ends: Array, *others: Parts) -> Parts:

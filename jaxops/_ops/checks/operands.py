@@ -12,16 +12,20 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._plan import arguments
+from jaxops._kernels.routines import onnx
+from jaxops._kernels.routines.floors import at_least_one
+from jaxops._plan import arguments, filters
 from jaxops._plan.axes import check_mask
 from jaxops._plan.errors import BadType, BadValue, show
 from jaxops._plan.plans import Plan
 from jaxops._plan.segments import SegmentPlan, check_segment_mask
 from jaxops._plan.sizes import MAX_SIZE, Shape, resized
-from jaxops._plan.windows import WindowPlan
+from jaxops._plan.windows import ParsedWindows, WindowPlan
 
 Numbers: TypeAlias = ArrayLike | Sequence[Any]
 """A number, or an array of them, which may be nested lists."""
+ArrayOrPair: TypeAlias = ArrayLike | tuple[ArrayLike, ArrayLike]
+"""An array, or two for a covariance or a correlation."""
 Indexed: TypeAlias = tuple[Array, Array]
 """Extremes, and their indices."""
 
@@ -77,7 +81,7 @@ def array(name: str, value: Any) -> Array:
         if not room.min <= value.min(initial=0) <= value.max(initial=0) <= room.max:
             raise BadValue(
                 f"{name} holds integers beyond {room.dtype}, which JAX would wrap; "
-                "turn on jax_enable_x64, or pass floats"
+                "turn on jax_enable_x64, or subtract a base from them first"
             )
     # JAX would read a string as a dtype, and would expand a range of any length.
     if not any(isinstance(leaf, (str, bytes, range)) for leaf in jax.tree.leaves(value)):
@@ -109,17 +113,42 @@ def ordered(value: Any, name: str = "x") -> Array:
     return x
 
 
-def flags(value: Any) -> Array:
-    """A mask, whatever its shape."""
-    if _has_wide_integers(value := _on_host("mask", value)):
-        value = value != 0  # before JAX narrows it to 32 bits
-    keep = array("mask", value)
-    if keep.dtype.kind not in "biu":
+def pair(value: Any) -> tuple[Array, Array]:
+    """Two real arrays, broadcast together."""
+    if not isinstance(value, (tuple, list)) or len(value) != 2:
+        shape = f" of shape {value.shape}" if hasattr(value, "shape") else ""
         raise BadType(
-            f"mask has dtype {keep.dtype}, so it could mean several things; pass mask > 0 for a "
-            "mask of 0 and 1, mask == 0 for an additive mask, or weights= to weight a mean"
+            f"x is one {type(value).__name__}{shape}; pass a pair of arrays, as in (a, b)"
+        )
+    a, b = (ordered(entry) for entry in value)
+    try:
+        shape = jnp.broadcast_shapes(a.shape, b.shape)
+    except ValueError:
+        raise BadValue(
+            f"x holds arrays of shapes {a.shape} and {b.shape}; pass two that broadcast together"
+        ) from None
+    return jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)
+
+
+def flags(value: Any, name: str = "mask") -> Array:
+    """A mask, or resets, whatever its shape."""
+    if _has_wide_integers(value := _on_host(name, value)):
+        value = value != 0  # before JAX narrows it to 32 bits
+    keep = array(name, value)
+    if keep.dtype.kind not in "biu":
+        others = ", mask == 0 for an additive mask, or weights= to weight a mean" * (name == "mask")
+        raise BadType(
+            f"{name} has dtype {keep.dtype}, so it could mean several things; pass {name} > 0 for "
+            f"{'a mask' if name == 'mask' else 'an array'} of 0 and 1{others}"
         )
     return keep
+
+
+def resets(value: Any, plan: Plan) -> Array | None:
+    if value is None:
+        return None
+    found = _per_element("resets", flags(value, "resets"), plan).astype(bool)
+    return found.reshape(found.shape + (1,) * (len(plan.shape) - found.ndim))
 
 
 def mask(value: Any, plan: Plan) -> Array | None:
@@ -166,6 +195,11 @@ def reals(name: str, value: Any, parse: Callable[[Any], float], fits: Shape = ()
         return _traced(name, value, np.dtype(np.float32), fits)
     numbers = _each_number(name, value, parse, fits)
     return numbers.astype(float) if numbers.ndim else numbers.item()
+
+
+def learned_exponent(p: Array) -> Array:
+    """What a layer makes of its parameter, so that training cannot push it into NaN."""
+    return at_least_one(p)
 
 
 def fill(name: str, value: Any, dtype: np.dtype, fits: Shape = ()) -> Any:
@@ -279,6 +313,16 @@ def flat_footprint(value: Any, pool: WindowPlan, axes: Shape) -> tuple[bool, ...
     if value is None:
         return None
     return tuple(_by_tap("footprint", footprint(value), pool, axes, "").ravel().tolist())
+
+
+def filter_plan(
+    pool: WindowPlan, windows: ParsedWindows, shape: Shape, footprint: Any, mode: Any
+) -> filters.FilterPlan:
+    """`pool`, which `windows` made for an input of `shape`, with its footprint and its modes."""
+    axes, mode = windows.pooled_axes(shape), filters.padding_mode(mode, windows.padding)
+    if isinstance(mode, tuple) and onnx.is_wanted():
+        raise onnx.not_taught("a padding_mode for each axis")
+    return filters.filter_plan(pool, axes, flat_footprint(footprint, pool, axes), mode)
 
 
 def tap_weights(value: Any, pool: WindowPlan, axes: Shape) -> Array:

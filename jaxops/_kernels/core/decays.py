@@ -1,0 +1,44 @@
+"""The factors by which a running statistic forgets, and their products."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops._kernels.core.arithmetic import displacement
+
+# Within this distance of 1, a factor is known better by its loss than by itself.
+NEAR_ONE = 0.25
+
+
+class Decay(NamedTuple):
+    """A factor, and its *loss*, which is `1 - abs(factor)`.
+
+    A float32 factor near 1 has few digits of its loss, and a product of a million such factors
+    would be some percent off. The loss keeps them all. Derivatives go through the factor alone.
+    """
+
+    factor: Any
+    loss: Any = None  # `None` if the factor is exact
+
+    def with_loss(self) -> "Decay":
+        return (
+            self if self.loss is not None else Decay(self[0], 1 - abs(lax.stop_gradient(self[0])))
+        )
+
+    def then(self, other: "Decay") -> "Decay":
+        """The product of two decays that have their losses."""
+        product, tiny = self.factor * other.factor, jnp.finfo(self.factor.dtype).tiny
+        # The select keeps the compiler from fusing the product into the sum. It would do that in
+        # only some of the loops that need this factor, and they must agree on it to the last bit.
+        later = other.loss * (1 - self.loss)
+        loss = self.loss + jnp.where(jnp.isnan(later), 0, later)
+        fixed = lax.stop_gradient(product)
+        sign = jnp.sign(lax.stop_gradient(self.factor)) * jnp.sign(lax.stop_gradient(other.factor))
+        # A product that underflows must not become 0, which would turn an infinite sum into NaN.
+        size = jnp.where(abs(loss) < NEAR_ONE, 1 - loss, jnp.maximum(abs(fixed), tiny))
+        return Decay(sign * size.astype(sign.dtype) + displacement(product), loss)
+
+    def where(self, condition: Array) -> "Decay":
+        """This decay where `condition` holds, and none elsewhere."""
+        return Decay(jnp.where(condition, self.factor, 1), jnp.where(condition, self.loss, 0))

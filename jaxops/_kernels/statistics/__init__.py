@@ -1,0 +1,1 @@
+"""The mathematics of each statistic. Nothing here knows a kind of group or a platform."""
