@@ -5,6 +5,9 @@ nav:
   - installing.md
   - functions.md
   - recipes.md
+  - pools.md
+  - series.md
+  - segments.md
   - semantics.md
   - layers.md
   - porting.md

@@ -6,21 +6,31 @@ import jax
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks import beside_twins, costs, networks, ops, summary, timing
+from benchmarks import beside_twins, costs, networks, ops, summary, timing, training
 from benchmarks.pairs import EVERYDAY, PAIRS
 from benchmarks.workloads import OTHER_SHAPES, WORKLOADS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    suites = ["ops", "shapes", "twins", "specialists", "networks", "onnx", "costs", "summary"]
+    suites = [
+        "ops",
+        "shapes",
+        "twins",
+        "specialists",
+        "training",
+        "networks",
+        "onnx",
+        "costs",
+        "summary",
+    ]
     parser.add_argument("suite", nargs="?", default="ops", choices=[*suites, "workloads"])
     rows = [*(w.name for w in WORKLOADS + OTHER_SHAPES), *PAIRS]
     parser.add_argument("--rows", nargs="+", choices=rows, metavar="NAME")
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=["statistics", "filters", "resizes", "others"],
+        choices=["statistics", "series", "filters", "resizes", "others"],
         help="of specialists",
     )
     parser.add_argument("--everyday", action="store_true", help="only the twins of everyday ops")
@@ -52,9 +62,13 @@ def main() -> None:
 
         console.print(converted.report())
     elif options.suite == "specialists":
-        from benchmarks import analysts, images, specialists
+        from benchmarks import analysts, images, series, specialists
 
-        groups = {"statistics": analysts.statistics, "filters": images.filters}
+        groups = {
+            "statistics": analysts.statistics,
+            "series": series.running,
+            "filters": images.filters,
+        }
         groups |= {"resizes": images.resizes, "others": specialists.others}
         for title in options.only or groups:
             found = list(groups[title]())
@@ -63,6 +77,8 @@ def main() -> None:
                 from benchmarks import chart
 
                 chart.draw_statistics(found, options.chart)
+    elif options.suite == "training":
+        console.print(training.report())
     elif options.suite == "workloads":
         listing = timing.table("Row", "input", "op")
         for w in WORKLOADS + OTHER_SHAPES:

@@ -42,7 +42,7 @@ def timed(pair: Pair, *, training: bool) -> tuple[Costs, Costs]:
         seconds.append(time.perf_counter() - start)
         calls.append(lambda compiled=compiled: jax.block_until_ready(compiled(*arguments)))
     if not training:  # a twin is a fair measure only if it gives the numbers of its op
-        np.testing.assert_allclose(*(call() for call in calls), 2e-3, 2e-3, err_msg=pair.name)
+        np.testing.assert_allclose(calls[0](), calls[1](), 2e-3, 2e-3, err_msg=pair.name)
     ours, twin = race(dict(enumerate(calls)), seconds=0.6).values()
     return (ours, twin), (seconds[0], seconds[1])
 

@@ -259,7 +259,7 @@ def parameters(name):
     own += ["return_indices"] * (reduction in ("max", "min", "first", "last"))
     own += ["other_first"] * ("other" in own)
     unused = ["reduction", "options", "counted_padding"]
-    unused += ["decay"] * (OPS[name].formula not in f.WEIGHING)
+    unused += ["decay"] * (f.BY_NAME[reduction] not in f.WEIGHING)
     return [key for key in names + own if key not in unused]
 
 

@@ -161,7 +161,7 @@ class Unpooling:
 
     def draw(rng, large):
         shape, axes = generate.shape_around(rng, rng.integers(2, 5, rng.integers(1, 4)), large)
-        sizes = rng.integers(1, 5, len(axes))
+        sizes = np.maximum(rng.integers(1, 5, len(axes)), [(shape[a] + 1) // 2 for a in axes])
         indices = rng.integers(-2, sizes.prod() + 2, shape)  # with repeats and strays
         return shape, {"indices": indices, "output_size": sizes.tolist(), "axes": axes}
 

@@ -13,9 +13,20 @@ import pytest
 from compare import check_values_and_gradient, under_each_method
 
 import jaxops
+from jaxops._kernels.core import targets
 from jaxops._kernels.methods import axes, bins, borders, patches, regions, selection
 from jaxops._kernels.methods.segments import accumulators, scatters
-from jaxops._kernels.methods.windows import chunks, cpu, ranking, spreading, sweeps, tiles, tpu, xla
+from jaxops._kernels.methods.windows import (
+    chunks,
+    cpu,
+    filters,
+    ranking,
+    spreading,
+    sweeps,
+    tiles,
+    tpu,
+    xla,
+)
 from jaxops._kernels.statistics import moments
 
 SLIDING = {"strides": 1, "padding": "same"}
@@ -31,12 +42,12 @@ RAGGED = {"q": 0.3, "mask": np.random.default_rng(0).random((2, 21, 26)) < 0.8}
 
 # The method, where the path is, the op, its input's shape and its options.
 PATHS = {
-    "library sum": ("cpu", xla.XlaWindows, "_reduce_window", "avg_pool", (1, 6400, 1), {"window": 64, "strides": 32}),
-    "library max": ("cpu", xla.XlaWindows, "_reduce_window", "max_pool", (1, 6400, 1), {"window": 64, "strides": 40}),
+    "built-in sum": ("cpu", xla.XlaWindows, "_reduce_window", "avg_pool", (1, 6400, 1), {"window": 64, "strides": 32}),
+    "built-in max": ("cpu", xla.XlaWindows, "_reduce_window", "max_pool", (1, 6400, 1), {"window": 64, "strides": 40}),
     "weaving": ("cpu", spreading, "_woven", "max_pool", (2, 11, 12, 3), STEM),
     "repeating": ("cpu", spreading, "_repeated", "max_pool", (2, 8, 12, 3), {"window": 2}),
     "covering": ("cpu", spreading, "_covers", "avg_pool", (2, 11, 12, 8), STEM),
-    "covering in order": ("cpu", spreading, "take_in_order", "avg_pool", (2, 11, 12, 8), {"window": 3, "strides": 1}),
+    "covering in order": ("cpu", targets.Target, "take_in_order", "avg_pool", (2, 11, 12, 8), {"window": 3, "strides": 1}),
     "matching": ("cpu", cpu.CpuWindows, "_by_matching", "min_pool", (2, 11, 12, 1), STEM),
     "CPU tiles": ("cpu", tiles.Tiles, "arg_extremes", "max_pool", (2, 14, 12, 8), {"window": (4, 3)}),
     "CPU tiles of products": ("cpu", tiles.Tiles, "split", "prod_pool", (2, 26, 24, 8), {"window": 12}),
@@ -45,7 +56,7 @@ PATHS = {
     "GPU windows": ("gpu", xla.XlaWindows, "_reduce_window", "avg_pool", (2, 30, 30, 2), {"window": 9, "strides": 4}),
     "TPU scatter": ("tpu", tpu, "_select_and_scatter", "max_pool", (2, 11, 12, 3), STEM),
     "slabs": ("cpu", axes, "_merge_slabs", "reduce_max", (3, 67, 9), {"axis": 1}),
-    "library extremes": ("cpu", axes.CpuAxes, "_library_extremes", "reduce_min", (9, 16, 30), {"axis": 2}),
+    "built-in extremes": ("cpu", axes.CpuAxes, "_builtin_extremes", "reduce_min", (9, 16, 30), {"axis": 2}),
     "one winner's gather": ("cpu", axes.CpuAxes, "gather_winners", "reduce_var", (2, 21, 26, 2), {"axis": 2, "mask": RAGGED["mask"]}),
     "product slabs": ("cpu", axes, "_merge_slabs", "reduce_prod", (3, 250), {"axis": 1}),
     "rows of a max": ("cpu", axes.CpuAxes, "_by_rows", "reduce_max", (2, 3, 303), {"axis": 2, "mask": np.arange(303)[None, None] % 7 > 0}),
@@ -62,7 +73,9 @@ PATHS = {
     "sorting few windows": ("cpu", chunks.Chunks, "_plans", "median_pool", (1, 90, 1), {"window": 60, "strides": 1}),
     "sorting blocks": ("cpu", chunks.Chunks, "spread", "median_pool", (70, 900, 1), {"window": 300}),
     "counting": ("cpu", selection.Counting, "located", "reduce:quantile", (2, 21, 26), {"axis": 1, **RAGGED}),
-    "taps in turns": ("cpu", sweeps, "repeat", "max_pool", (2, 21, 26, 1), {"window": 9, "footprint": np.tri(9, k=3, dtype=int), **SLIDING}),
+    "taps in turns": ("cpu", sweeps.Sweep, "_in_turns", "max_pool", (2, 21, 26, 1), {"window": 9, "footprint": np.tri(9, k=3, dtype=int), **SLIDING}),
+    "taps far apart": ("cpu", filters.SparseFilters, "add_back", "avg_pool", (2, 500, 2), {"window": 64, "strides": 16, "padding": "same", "tap_weights": np.float32(np.arange(64) % 5)}),
+    "a footprint far apart": ("gpu", filters.SparseFilters, "_merged", "max_pool", (2, 31, 26, 1), {"window": 11, "strides": 3, "padding": 2, "footprint": np.tri(11, k=3, dtype=int)}),
     "GPU patches": ("gpu", patches, "_in_rows", "sliding_windows", (2, 11, 12, 3), STEM | {"dilation": (2, 1)}),
     "many covers": ("cpu", patches, "split_axis", "sliding_windows", (1, 70, 2), {"window": 20, "strides": 1}),
     "few windows": ("cpu", patches, "_past_the_last", "sliding_windows", (1, 70, 2), {"window": 20, "strides": 2, "dilation": 3}),

@@ -47,6 +47,7 @@ def test_layers_equal_their_functions(name):
         and catalogue.OPS[name].kind.layer == catalogue.OPS[name].layer
     ):
         options["reduction"] = catalogue.REDUCTION[catalogue.OPS[name].formula]
+    other = options.pop("other", None)
     for module in MODULES:
         layer = getattr(module, catalogue.OPS[name].layer)
         at_call = {
@@ -54,7 +55,8 @@ def test_layers_equal_their_functions(name):
         }
         fixed = {"learn_p": False} if "p" in options else {}
         layer = layer(**{key: options[key] for key in options if key not in at_call}, **fixed)
-        found = program(functools.partial(apply, layer, **at_call), x)
+        call = functools.partial(apply, layer, **at_call)
+        found = program(lambda x, f=call: f(x if other is None else catalogue.pair(x, other)), x)
         assert str(found) == str(expected)
         assert all(map(np.array_equal, found.consts, expected.consts))
         shapes = catalogue.shape_arguments(layer.output_shape, at_call)
@@ -235,14 +237,19 @@ def test_indices_flow_through_a_sequential(module):
 
 
 @pytest.mark.parametrize("p", [0.2, -1e9])
-def test_an_exponent_pushed_below_one_acts_as_one_and_keeps_its_gradient(p):
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_an_exponent_below_one_acts_as_one_and_is_only_pulled_up(p, sign):
+    """The mean grows with `p`, so a loss that is its negative asks for a larger one."""
     x = jnp.array([1.0, 3.0])
-    expected = jax.value_and_grad(lambda p: jaxops.gem_pool(x, p=p))(1.0)
-    linen = jax.value_and_grad(lambda p: jaxops.linen.GeMPool().apply({"params": {"p": p}}, x))
+    value, slope = jax.value_and_grad(lambda p: sign * jaxops.gem_pool(x, p=p))(1.0)
+    expected = [value, slope if sign < 0 else 0]
+    linen = jax.value_and_grad(
+        lambda p: sign * jaxops.linen.GeMPool().apply({"params": {"p": p}}, x)
+    )
     assert_close(linen(jnp.float32(p)), expected)
     layer = jaxops.nnx.GeMPool()
     layer.p[...] = jnp.float32(p)
-    value, gradients = nnx.value_and_grad(lambda layer: layer(x))(layer)
+    value, gradients = nnx.value_and_grad(lambda layer: sign * layer(x))(layer)
     assert_close([value, gradients["p"][...]], expected)
 
 

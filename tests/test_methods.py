@@ -10,9 +10,9 @@ import pytest
 from compare import assert_close, interpreted, training_step, under_each_method
 
 import jaxops
+from jaxops._kernels.core import targets
 from jaxops._kernels.core.barriers import NoBarrier
 from jaxops._kernels.core.workarounds import CPU_NEEDS_FENCE
-from jaxops._kernels.methods import choice
 from jaxops._kernels.routines import primitive
 
 X = jax.ShapeDtypeStruct((2, 16, 16, 8), "float32")
@@ -55,7 +55,7 @@ def test_the_fence_keeps_a_stage_from_being_computed_in_every_tap_of_the_next():
     on_cpu = jax.device_put(0, jax.devices("cpu")[0]).sharding
     fenced = stored_stages()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choice, "Fence" if CPU_NEEDS_FENCE else "Barrier", NoBarrier)
+        patch.setattr(targets, "Fence" if CPU_NEEDS_FENCE else "Barrier", NoBarrier)
         unfenced = stored_stages()
     jax.clear_caches()
     assert unfenced < fenced == 2  # of three stages, the last is the result

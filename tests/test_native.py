@@ -152,7 +152,9 @@ def test_the_library_is_there():
 def test_a_kernel(case, masked, dtype):
     name, x, options = call_of(case, masked, dtype)
     with jax.enable_x64(dtype == "float64"):
-        assert is_compiled(training(name, options), x)
+        # A scatter of whole rows is faster, and in doubles it is accurate at any length.
+        is_scattered = dtype == "float64" and case == "wide sums of short segments"
+        assert is_compiled(training(name, options), x) != is_scattered
         check_values_and_gradient(
             functools.partial(catalogue.function(name), **options),
             x,
@@ -254,11 +256,15 @@ def test_pure_jax_serves_the_rest():
 
 @functools.cache
 def every_result():
-    calls = [call_of(case, masked=True) for case in CALLS]
-    return [
-        np.asarray(jax.jvp(functools.partial(catalogue.function(name), **options), [x], [x])[0])
-        for name, x, options in calls
-    ]
+    def step(name, options, x):
+        y, backward = jax.vjp(functools.partial(catalogue.function(name), **options), x)
+        return y, *backward(y)
+
+    def found(name, x, options):
+        program = jax.jit(functools.partial(step, name, options)).lower(x)
+        return program.compile({"xla_backend_optimization_level": 0})(x)
+
+    return [np.asarray(a) for case in CALLS for a in found(*call_of(case, masked=True))]
 
 
 def in_another_process(before, expression, **variables):

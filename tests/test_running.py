@@ -175,7 +175,10 @@ PANEL = np.ones((4, 3))
         (lambda: jaxops.cumulative(PANEL, lambda groups, x: x, 0), "use rolling"),
         (lambda: jaxops.cumulative(PANEL, "mean", 0, decay=-0.5), "negative"),
         (lambda: jaxops.cumulative(PANEL, "sum", 0, decay=np.ones(3)), r"decay has shape \(3,\)"),
-        (lambda: jaxops.cumulative(PANEL, "sum", 0, resets=np.ones(3)), r"resets of shape \(3,\)"),
+        (
+            lambda: jaxops.cumulative(PANEL, "sum", 0, resets=np.ones(3, bool)),
+            r"resets of shape \(3,\)",
+        ),
         (lambda: jaxops.rolling(PANEL, "mean", 2), "^rolling: .*axis"),
         (lambda: jaxops.rolling(PANEL, "mean", 2, 0, min_count=3), "^rolling: min_count=3"),
         (lambda: jaxops.rolling(PANEL, "mean", 2, 0, strides=2), "use pool"),

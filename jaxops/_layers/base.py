@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 from jaxops._ops import cells
 from jaxops._ops.checks import operands
-from jaxops._plan import arguments, filters, regions
+from jaxops._plan import arguments, filters
 from jaxops._plan.arguments import Config, OutputShape, ShapeLike
+from jaxops._plan.layout import regions
 
 # The options that do not size the output. Each means the same in every layer that has it.
 PARSERS: dict[str, Any] = {

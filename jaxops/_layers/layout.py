@@ -10,13 +10,14 @@ from jax.typing import ArrayLike
 import jaxops
 from jaxops._layers.base import LayerConfig, OfOneShape
 from jaxops._ops.checks.operands import Numbers
-from jaxops._plan import arguments, padding, regions
+from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, OutputShape, Pads, Scales, ShapeLike, Sizes
 from jaxops._plan.axes import parse_axes
 from jaxops._plan.errors import BadValue
-from jaxops._plan.padding import PadMode, Side
-from jaxops._plan.resizing import ResizeMethod, resampling, resize_options
-from jaxops._plan.unpooling import unpool_options
+from jaxops._plan.layout import padding, regions
+from jaxops._plan.layout.padding import PadMode, Side
+from jaxops._plan.layout.resizing import ResizeMethod, resampling, resize_options
+from jaxops._plan.layout.unpooling import unpool_options
 
 
 @dataclass(kw_only=True)

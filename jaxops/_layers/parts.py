@@ -20,7 +20,7 @@ from jaxops._plan import filters
 from jaxops._plan.arguments import Ints, OutputShape, ShapeLike, Sizes
 from jaxops._plan.bins import adaptive_options
 from jaxops._plan.errors import BadType, BadValue
-from jaxops._plan.padding import CopyModes
+from jaxops._plan.layout.padding import CopyModes
 from jaxops._plan.reductions import global_options, reduce_options
 from jaxops._plan.windows import WindowOptions
 

@@ -1,1 +1,1 @@
-"""The public functions. Each checks its arguments, makes a plan and calls a kernel."""
+"""The public functions. Each checks its arguments, makes a plan and runs a program."""

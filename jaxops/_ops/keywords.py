@@ -27,7 +27,7 @@ from jaxops._kernels.reductions.record import SHARED, Groups
 from jaxops._ops.checks.operands import Indexed, Numbers
 from jaxops._plan.arguments import Ints, Sizes
 from jaxops._plan.errors import OUR_KEYWORDS, BadType, Function, public, unknown_keyword
-from jaxops._plan.padding import CopyModes
+from jaxops._plan.layout.padding import CopyModes
 from jaxops._plan.windows import Geometry, WindowOptions
 
 P = ParamSpec("P")

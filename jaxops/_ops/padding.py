@@ -5,13 +5,13 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels.layout import padding as kernels
+from jaxops._kernels.layout import padding as programs
 from jaxops._ops.checks import operands
 from jaxops._ops.checks.guessing import unless_mapped
 from jaxops._ops.checks.operands import Numbers
 from jaxops._plan.arguments import Ints, Pads, Sizes
 from jaxops._plan.errors import public
-from jaxops._plan.padding import (
+from jaxops._plan.layout.padding import (
     FitOptions,
     PadMode,
     PadOptions,
@@ -112,4 +112,4 @@ def _pad(x: Array, options: PadOptions | FitOptions, value: Any) -> Array:
     fill = operands.padding_value(value, x, options.padded_axes(x.shape))
     if fill is not None and not operands.is_traced(fill):
         check_fill_has_effect(plan.mode, not fill.any(), fill)
-    return kernels.pad(plan, x, fill)
+    return programs.pad(plan, x, fill)

@@ -12,7 +12,7 @@ from jaxops._ops.checks.operands import Numbers
 from jaxops._ops.keywords import spelled_out
 from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, ShapeLike
-from jaxops._plan.patches import overlap_plan, patch_plan
+from jaxops._plan.layout.patches import overlap_plan, patch_plan
 from jaxops._plan.windows import Geometry
 
 

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels.layout import ragged as kernels
+from jaxops._kernels.layout import ragged as programs
 from jaxops._ops.checks import operands
 from jaxops._ops.checks.guessing import unless_mapped
 from jaxops._ops.keywords import MaskOptions, spelled_out
@@ -48,7 +48,7 @@ def pool_mask(
     plan = operands.filter_plan(pool, windows, shape, footprint, mode)
     check_min_count(min_count, plan.taps)
     keep = unless_mapped(keep, windows.axes, window, shape)
-    return kernels.pool_mask(plan, keep, min_count=min_count)
+    return programs.pool_mask(plan, keep, min_count=min_count)
 
 
 @public
@@ -83,4 +83,4 @@ def pool_lengths(
         window, strides=strides, padding=padding, dilation=dilation, ceil_mode=ceil_mode, axes=0
     )
     shift, stride = lengths_rule(options)
-    return kernels.pool_lengths(lengths, shift=shift, stride=stride)
+    return programs.pool_lengths(lengths, shift=shift, stride=stride)

@@ -3,11 +3,12 @@
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxops._kernels.layout import regions as kernels
+from jaxops._kernels.layout import regions as programs
 from jaxops._ops.checks import operands
-from jaxops._plan import arguments, regions
+from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints
 from jaxops._plan.errors import public
+from jaxops._plan.layout import regions
 
 
 @public
@@ -47,4 +48,4 @@ def roi_align(
     x, boxes = operands.ordered(x), operands.ordered(boxes, "boxes")
     plan = regions.region_options(output_size, sampling_ratio, axes).plan(x.shape, boxes.shape)
     scale, aligned = regions.spatial_scale(spatial_scale), arguments.flag("aligned", aligned)
-    return kernels.roi_align(plan, x, boxes, scale=scale, aligned=aligned)
+    return programs.roi_align(plan, x, boxes, scale=scale, aligned=aligned)

@@ -118,13 +118,14 @@ def rolling(
     if is_wanted():
         raise not_taught("rolling, though it has been taught pool")
     window, given = arguments.integer("window", window, 1), dict[str, Any](options)
+    empty = math.nan if empty is None else empty
     x, mask = _with_gaps(x, reduction, axis, mask, empty, given)
     geometry: Any = {
         "strides": 1,
         "padding": "same_lower" if arguments.flag("center", center) else "causal",
         "axes": series_axis(jax.tree.leaves(x)[0].shape, axis),
     }
-    if host.is_nan(empty) and callable(cells.parse_reduction(reduction)):
+    if host.is_nan(empty) and callable(reduction):
         reduction = _giving_floats(reduction)
     min_count = window if min_count is None else min_count
     return pool(
@@ -181,6 +182,7 @@ def ewm(
 
     cells.check_runs(reduction, decays=True)
     given = dict[str, Any](options)
+    empty = math.nan if empty is None else empty
     x, mask = _with_gaps(x, reduction, axis, mask, empty, given)
     given |= {"mask": mask, "empty": empty, "min_count": min_count}
     return cells.apply(x, reduction, groups_for, given)
@@ -221,6 +223,7 @@ def _without_nan(arrays: list[Array], mask: Array | None) -> Array:
 
 
 def _giving_floats(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)  # so that it is still taken for the user's, and not for one of ours
     def reduction(groups: Any, x: Any) -> Any:
         results = jax.tree.map(jnp.asarray, function(groups, x))
         return jax.tree.map(lambda y: y.astype(mean_dtype(y.dtype)), results)

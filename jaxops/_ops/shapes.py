@@ -7,13 +7,13 @@ from jaxops._plan import arguments
 from jaxops._plan.arguments import Ints, OutputShape, Pads, Scales, ShapeLike, Sizes
 from jaxops._plan.bins import adaptive_options
 from jaxops._plan.errors import public
-from jaxops._plan.padding import fit_options, pad_options
-from jaxops._plan.patches import patch_plan
+from jaxops._plan.layout.padding import fit_options, pad_options
+from jaxops._plan.layout.patches import patch_plan
+from jaxops._plan.layout.regions import region_options
+from jaxops._plan.layout.resizing import resampling, resize_options
+from jaxops._plan.layout.unpooling import unpool_options
 from jaxops._plan.reductions import global_options, reduce_options
-from jaxops._plan.regions import region_options
-from jaxops._plan.resizing import resampling, resize_options
 from jaxops._plan.segments import segment_plan
-from jaxops._plan.unpooling import unpool_options
 from jaxops._plan.windows import Geometry, window_plan
 
 

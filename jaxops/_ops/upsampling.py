@@ -8,8 +8,8 @@ from jaxops._ops.checks import operands
 from jaxops._ops.checks.guessing import unless_mapped
 from jaxops._plan.arguments import Ints, Scales, Sizes
 from jaxops._plan.errors import public
-from jaxops._plan.resizing import ResizeMethod, resampling, resize_options
-from jaxops._plan.unpooling import unpool_options
+from jaxops._plan.layout.resizing import ResizeMethod, resampling, resize_options
+from jaxops._plan.layout.unpooling import unpool_options
 
 
 @public

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from jaxops._plan import arguments
 from jaxops._plan.axes import per_axis
 from jaxops._plan.errors import BadValue
-from jaxops._plan.padding import Border, CopyMode, PadPlan, parse_mode
+from jaxops._plan.layout.padding import Border, CopyMode, PadPlan, parse_mode
 from jaxops._plan.plans import View
 from jaxops._plan.sizes import Shape, resized
 from jaxops._plan.windows import WindowPlan

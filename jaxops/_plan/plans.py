@@ -36,7 +36,7 @@ class Plan(Protocol):
 
     @property
     def pooled_shape(self) -> Shape:
-        """The shape in which kernels make the result. Reduced axes are still there."""
+        """The shape in which programs make the result. Reduced axes are still there."""
 
     @property
     def output_shape(self) -> Shape: ...

@@ -82,6 +82,8 @@ def _refusals(trial):
         causes += ["jax2onnx cannot sort an axis", "jax2onnx cannot cummax an axis"] * (
             formula in formulas.SORTING
         )
+        merges = trial.options.get("return_indices") or formula in (formulas.norm, formulas.product)
+        causes += ["jax2onnx has no rule for its reduce"] * bool(merges)
     return causes
 
 

@@ -175,7 +175,7 @@ def _in_onnx_runtime(trial, function, arrays):
         jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), a.dtype)
         for shape, a in zip(shapes, given, strict=True)
     ]
-    converted = jax2onnx.to_onnx(model, specs, enable_double_precision=bool(trial.x64))
+    converted = jax2onnx.to_onnx(model, specs)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(converted.SerializeToString(), options)

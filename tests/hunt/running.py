@@ -22,6 +22,7 @@ SLOW = 8  # seconds, past which a trial is named
 
 
 def _set_up():
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # XLA warns of every slow resharding
     importlib.import_module("environment")
     warnings.simplefilter("ignore")  # jax2onnx imports much that is deprecated
     logging.disable(logging.WARNING)

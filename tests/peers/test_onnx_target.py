@@ -56,6 +56,12 @@ def check(name, shape, **options):
     return converted.nodes
 
 
+def with_nan(nodes):
+    """The nodes of a max, and then those of a second max, which finds where there was a NaN."""
+    again = [node for node in nodes if node != "Mul"]
+    return [*nodes, "Equal", "Not", "Cast", *again, "Greater", "Where"]
+
+
 IMAGES, SERIES = (2, 12, 9, 3), (2, 30, 3)
 STEM = {"window": 3, "strides": 2, "padding": 1}
 
@@ -94,7 +100,8 @@ STEM = {"window": 3, "strides": 2, "padding": 1}
     ids=str,
 )
 def test_the_nodes_of_an_op(name, shape, options, nodes):
-    assert check(name, shape, **options) == nodes.split()
+    expected = nodes.split()
+    assert check(name, shape, **options) == (with_nan(expected) if "Max" in nodes else expected)
 
 
 NAMES = [name for name in catalogue.CHECKED if name not in REFUSED]
@@ -232,14 +239,18 @@ class ResNet(nnx.Module):
 def test_a_resnet_runs_at_two_batch_sizes():
     model = ResNet(nnx.Rngs(0))
     converted = Converted(model, (1, 36, 36, 3))
-    assert [node for node in converted.nodes if "Pool" in node] == ["MaxPool", "AveragePool"]
+    assert [node for node in converted.nodes if "Pool" in node] == [
+        "MaxPool",
+        "MaxPool",
+        "AveragePool",
+    ]
     for batch in (1, 5):
         x = sample(shape=(batch, 36, 36, 3)) - 1
         np.testing.assert_allclose(converted(x), model(x), atol=1e-5)
 
 
-def test_the_flax_drop_in_is_one_pool():
+def test_the_flax_drop_in_is_the_same_nodes():
     converted = Converted(lambda x: drop_in.max_pool(x, (3, 3), (2, 2), "SAME"))
-    assert converted.nodes == ["Mul", "MaxPool", "Mul"]
+    assert converted.nodes == with_nan(["Mul", "MaxPool", "Mul"])
     expected = catalogue.expect("max_pool", sample(), window=3, strides=2, padding="same")
     assert_values(converted(sample()), expected)

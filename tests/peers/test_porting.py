@@ -15,7 +15,7 @@ import xarray as xr
 from catalogue import sample
 from compare import assert_close
 from flax import nnx
-from scipy import ndimage
+from scipy import ndimage, signal
 from torch.nn import functional
 
 import jaxops
@@ -52,8 +52,10 @@ def keras():
 
 def statistics():
     gappy = np.where(np.isin(np.arange(20), [2, 7, 8, 9, 10, 11]), np.nan, sample(shape=(20,)))
-    arrays = {"gappy": gappy, "seen": np.isfinite(gappy), "image": FIRST[0, 0]}
-    return arrays, {"Series": pd.Series, "DataArray": xr.DataArray, "ndimage": ndimage} | arrays
+    arrays = {"gappy": gappy, "other": np.sin(9 * gappy), "image": FIRST[0, 0]}
+    arrays["ramp"] = np.arange(20, dtype="float32")
+    theirs = {"Series": pd.Series, "DataArray": xr.DataArray, "ndimage": ndimage, "signal": signal}
+    return arrays, theirs | arrays
 
 
 GRAPHS = {"nodes": sample(shape=(7, 3)) - 1, "ids": np.array([0, 3, 0, 1, 3, 3, 0])}

@@ -42,8 +42,11 @@ def filters_and_functions(x: Array, ids: Array) -> None:
     assert_type(jaxops.reduce(x, "quantile", q=[0.1, 0.9], method="lower"), Array)
     assert_type(jaxops.avg_pool(x, 3, tap_weights=[1, 2, 1], padding_mode="wrap"), Array)
     assert_type(jaxops.max_pool(x, 3, footprint=[1, 0, 1]), Array)
+    assert_type(jaxops.rolling((x, x), "corr", 20, axis=0), Array)
+    assert_type(jaxops.ewm(x, "std", 0, halflife=3.0, ddof=1), Array)
+    assert_type(jaxops.cumulative(x, "sum", 0, decay=0.9, reverse=True), Array)
     assert_type(jaxops.resize(x, scale=2, method="bilinear"), Array)
-    jaxops.max_pool(x, 3, padding_mode="mirror")  # type: ignore[call-overload]
+    jaxops.max_pool(x, 3, padding_mode="mirror")  # type: ignore[arg-type]
 
 
 def layers(x: Array) -> None:

@@ -1,1 +1,1 @@
-"""What every kernel builds on: dtypes, monoids, indexing, compiler barriers and thresholds."""
+"""What the other folders build on: dtypes, monoids, indexing, targets and thresholds."""

@@ -10,7 +10,8 @@ from jax import Array, lax
 
 def ratio(x: Array, scale: Array) -> Array:
     """`x / scale` for a positive scale, and `x` for a scale of 0."""
-    # XLA multiplies by the reciprocal, which is flushed to zero near the top of the range.
+    # XLA divides by multiplying with the reciprocal. For a scale near the largest float, that is
+    # subnormal and becomes 0, so both numbers are first made smaller.
     shrink = jnp.where(scale > 1, 0.25, 1.0).astype(x.dtype)
     return (x * shrink) / jnp.where(scale == 0, 1.0, scale * shrink)
 

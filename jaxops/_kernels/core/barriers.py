@@ -34,9 +34,11 @@ class Barrier(NoBarrier):
 
 
 class Fence(NoBarrier):
-    """The barrier for older CPU compilers, which fuse nothing across control flow.
+    """The barrier for CPU compilers that remove an `optimization_barrier` before they fuse.
 
-    Its `optimization_barrier` only hides a constant condition, until it is too late to simplify.
+    They fuse nothing across a loop or a branch, so this puts the array through a loop that never
+    runs. If XLA could see that, it would delete the loop. So the condition, which is always false,
+    is itself behind an `optimization_barrier`, which lasts until XLA has stopped simplifying.
     """
 
     drops_nan = DROPS_NAN
@@ -45,7 +47,8 @@ class Fence(NoBarrier):
         return _idle_loop(x)
 
     def with_materialized(self, function: Callable[[Any], Any], x: Any) -> Any:
-        # The loop would copy an `x` that is an argument or has other readers. A branch does not.
+        # A loop may overwrite what it carries, so XLA would copy an `x` that something else also
+        # reads. A branch only reads its operand, which it must still find in memory.
         function = jax.jit(function)
 
         def nothing(x: Any) -> Any:

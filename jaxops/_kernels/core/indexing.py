@@ -2,8 +2,7 @@
 
 import functools
 import math
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,8 +12,6 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.core.settings import is_portable, shards
-from jaxops._kernels.core.workarounds import CPU_COPIES_GATHERS, SCATTERS_FILLER
 from jaxops._plan.sizes import MAX_SIZE, Shape, Size, known, resized
 
 
@@ -43,7 +40,8 @@ def flat_positions(shape: Shape, axes: Sequence[int]) -> Array:
 
 def starts_of(sizes: Array, axis: int = 0) -> Array:
     """Where each run begins, if runs of these sizes lie end to end."""
-    # For a GPU a forward sum is a scan, on which a CPU can abort in a program exported for both.
+    # For a GPU, JAX lowers a forward `cumsum` to an op that the CPU compiler aborts on, if one
+    # export is made for both. It lowers a reversed one in the ordinary way.
     return sizes.sum(axis, sizes.dtype, keepdims=True) - lax.cumsum(sizes, axis, reverse=True)
 
 
@@ -60,19 +58,6 @@ def take(x: Array, indices: Any, axis: int) -> Array:
     sizes = [1 if other == axis else size for other, size in enumerate(x.shape)]
     numbers = lax.GatherDimensionNumbers(others, (axis,), (axis,))
     return lax.gather(x, lax.expand_dims(indices, [1]), numbers, sizes, mode="clip")
-
-
-def take_in_order(x: Array, indices: Any, axis: int) -> Array:
-    """`take` for CPU, whose compiler may gather with `axis` outermost, and then copy the result.
-
-    With indices for each position on the axes before, it writes the result as it lies in memory.
-    """
-    if is_portable() or not CPU_COPIES_GATHERS:
-        return take(x, indices, axis)
-    before, after = tuple(range(axis)), tuple(range(axis + 1, x.ndim))
-    indices = lax.broadcast_in_dim(indices, (*x.shape[:axis], indices.shape[0], 1), [axis])
-    numbers = lax.GatherDimensionNumbers(after, (axis,), (axis,), before, before)
-    return lax.gather(x, indices, numbers, (1,) * (axis + 1) + x.shape[axis + 1 :], mode="clip")
 
 
 def take_along(x: Array, indices: Array, axis: int) -> Array:
@@ -96,38 +81,6 @@ def surrounded(x: Array, value: Any, amounts: Mapping[int, tuple[Size, Size]]) -
     return jnp.where(padded(inside, False, amounts), padded(x, 0, amounts), value)
 
 
-# XLA's partitioner gives wrong values for a pad that adds both between the elements and at the
-# ends, and for a strided slice of one element. The next two functions and their transposes emit
-# neither. Where whole strides fill an axis they reshape it, or their two steps would send borders.
-
-
-def spaced(x: Array, fill: Any, amounts: Sequence[tuple[int, int, int]]) -> Array:
-    """`lax.pad`. A converter does not know its padding between the elements."""
-    fills_strides = all(lo + hi == gap and min(lo, hi) >= 0 for lo, hi, gap in amounts)
-    if shards.value > 1 and fills_strides and 0 not in x.shape:
-        for axis, (lo, hi, _) in enumerate(amounts):
-            x = pad_axis(split_axis(x, axis, x.shape[axis], 1), fill, lo, hi, axis + 1)
-            x = lax.collapse(x, axis, axis + 2)
-        return x
-    if not is_portable() and any(gap for *_, gap in amounts):
-        x = lax.pad(x, np.array(fill, x.dtype), [(0, 0, gap) for *_, gap in amounts])
-    for axis, (*_, gap) in enumerate(amounts):
-        if is_portable() and gap and (length := x.shape[axis]) > 1:
-            x = pad_axis(split_axis(x, axis, length, 1), fill, 0, gap, axis + 1)
-            x = lax.slice_in_dim(lax.collapse(x, axis, axis + 2), 0, -gap, axis=axis)
-    return padded(x, fill, {axis: (lo, hi) for axis, (lo, hi, _) in enumerate(amounts)})
-
-
-def strided(x: Array, start: Size, count: Size, stride: int, axis: int) -> Array:
-    """`count` slabs of `x`, a stride apart."""
-    if count in (0, 1) or stride == 1:
-        return lax.slice_in_dim(x, start, start + count, axis=axis)
-    if shards.value > 1 and count * stride == x.shape[axis]:
-        return lax.index_in_dim(split_axis(x, axis, count, stride), start, axis + 1, False)
-    x = lax.slice_in_dim(x, start, start + (count - 1) * stride + 1, axis=axis)
-    return lax.slice_in_dim(x, 0, None, stride, axis)
-
-
 def pad_axis(x: Array, fill: Any, lo: Size, hi: Size, axis: int) -> Array:
     return padded(x, fill, {axis: (lo, hi)})
 
@@ -138,11 +91,6 @@ def scatter(op: Op, x: Array, rows: Array, count: Size) -> Array:
     numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim)), (0,), (0,))
     into = {Op.SUM: lax.scatter_add, Op.MAX: lax.scatter_max, Op.MIN: lax.scatter_min}[op]
     return into(blank, rows[:, None], x, numbers, mode="drop")
-
-
-def spare_rows() -> int:
-    """1 if a scatter needs a row 0 for the filler of uneven shards, and otherwise 0."""
-    return int(SCATTERS_FILLER and (shards.value > 1 or is_portable()))
 
 
 def split_axis(x: Array, axis: int, *lengths: Size) -> Array:
@@ -173,23 +121,6 @@ def multiply_divide(x: Any, factor: int, divisor: int, most: int) -> tuple[Any, 
         quotient += whole + carries.astype(np.int32)
         rest = jnp.where(carries, rest - (divisor - part), rest + part)
     return quotient, rest
-
-
-def repeat(step: Callable[[Any, Any], Any], carry: Any, count: int) -> Any:
-    """`carry = step(carry, turn)` for `count` turns. A portable program has no loops."""
-    if is_portable():
-        return functools.reduce(step, map(np.int32, range(count)), carry)
-    return lax.scan(lambda *both: (step(*both), None), carry, positions(count))[0]
-
-
-def accumulate(step: Callable[[Any, Any], Any], carry: Any, xs: Any) -> tuple[Any, Any]:
-    """`carry = step(carry, x)` along the first axis of `xs`: the last carry, and all of them."""
-    if not is_portable():
-        return lax.scan(lambda *both: (step(*both),) * 2, carry, xs)
-    each = []
-    for number in range(len(jax.tree.leaves(xs)[0])):
-        each.append(carry := step(carry, jax.tree.map(operator.itemgetter(number), xs)))
-    return carry, jax.tree.map(lambda *rows: jnp.stack(rows), *each)
 
 
 def varying_alike(arrays: list[Any]) -> list[Any]:

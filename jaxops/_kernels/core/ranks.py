@@ -17,7 +17,10 @@ Interpolation: TypeAlias = Literal[
 
 
 class Ranks(NamedTuple):
-    """Those of the neighbours, and their shares. Without a share, a neighbour is the other one."""
+    """The ranks of the two neighbours, and their shares of the result.
+
+    If the quantile falls on one element, both ranks are that of this element.
+    """
 
     lower: Array
     upper: Array
@@ -60,7 +63,9 @@ class Quantile(NamedTuple):
         numerator, denominator = self.fraction.as_integer_ratio()
         steps = count if self.interpolation == "inverted_cdf" else xp.maximum(count - 1, 0)
         lower, rest = multiply_divide(steps, numerator, denominator, self.most)
-        # What the fraction misses of `q` is too little to cross a whole number, but may leave one.
+        # The fraction may differ from `q` by a tiny amount. That cannot move a position past a
+        # whole number, but a position that the fraction puts exactly on one then lies just beside
+        # it.
         missed = 0.0 if float(self.fraction) == self.q else float(Fraction(self.q) - self.fraction)
         is_between = steps > 0 if missed else rest > 0
         if missed < 0:

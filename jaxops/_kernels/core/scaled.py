@@ -39,9 +39,11 @@ def split(x: Array) -> tuple[Array, Array]:
     size = jnp.maximum(abs(x.real), abs(x.imag)) if jnp.iscomplexobj(x) else x
     bits = lax.bitcast_convert_type(size, exponent_dtype(x.dtype))
     bias = info.maxexp - 1
-    # The exponent's field, where it lies, held to what has a normal reciprocal.
+    # These are the exponent's bits, left in place. They are capped, because the reciprocal of a
+    # larger power of two would be subnormal.
     field = jnp.minimum(bits & (2 * bias + 1 << info.nmant), 2 * bias - 1 << info.nmant)
-    # A subnormal number counts as 0, also on hardware that keeps it.
+    # This is the reciprocal of that power of two. The `&` makes it 0 if the exponent's bits are all
+    # 0, so that a subnormal number counts as 0 even on hardware that does not flush it.
     reciprocal = ((2 * bias << info.nmant) - field) & -field >> (info.bits - 1)
     return times(x, lax.bitcast_convert_type(reciprocal, info.dtype)), (field >> info.nmant) - bias
 

@@ -31,7 +31,11 @@ def is_for_onnx() -> bool:
 
 
 class Settings(NamedTuple):
-    """Those that held at a call, which is differentiated and lowered later, under others."""
+    """The settings that held when an op was called.
+
+    JAX differentiates and lowers the call later, when other settings may hold, so they are
+    restored.
+    """
 
     method: str | None
     shards: int
@@ -58,7 +62,8 @@ class Settings(NamedTuple):
             enable_x64(self.x64),
             jax.numpy_rank_promotion(self.rank_promotion),
             jax.numpy_dtype_promotion(self.dtype_promotion),
-            portable_target(None),  # a portable call leaves no routine behind
+            # A portable call is traced in place, so one that is restored here was not portable.
+            portable_target(None),
             jax.disable_jit(False),  # which would unroll every loop
         ):
             yield

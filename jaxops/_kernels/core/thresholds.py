@@ -1,5 +1,8 @@
 """Every number that a method is tuned by, each with its reason."""
 
+# XLA may work out at compile time what follows from a constant of up to this many elements.
+MAX_FOLDED = 4096
+
 # The schedule of a window.
 
 # A pass is modelled to cost PASS_COST plus the square of its taps, because loops with many
@@ -11,25 +14,32 @@ MAX_STAGE_TAPS = 9
 
 # CPU.
 
-# With fewer elements than a vector register behind it, an axis is itself the vectorised loop.
+# LLVM vectorises the innermost loop. If the axes after an axis hold fewer elements than a vector
+# register does, that axis counts as *innermost*, because its own loop is the one to vectorise.
 VECTOR_WIDTH = 8
-# How many slabs of an axis one pass merges. Fewer leave more to reduce, and more are no faster.
+# A *slab* is a slice of an axis. One pass merges this many, element by element. Fewer leave more
+# for later passes, and more are no faster.
 SLABS = 8
-# Slabs of a last axis are read at half speed unless they span a kilobyte at most, or each has a
-# page to itself. An axis between the two is first cut into rows, of the first length that divides.
+# The processor prefetches the slabs of a last axis well if all of them fit in a kilobyte, or each
+# has a page to itself. At lengths between those it reads at half speed. Such an axis is first cut
+# into rows, whose length is the first of `ROWS` that divides it.
 ROWS, MAX_CUT_INTO_ROWS = range(256, 95, -1), 8192
-# From this stride on, strided slices of the innermost axis are slower than the library's windows,
-# so long as those read each element only a few times.
-LIBRARY_STRIDE, LIBRARY_READS = 32, 8
-# Up to this many taps along another axis, its sum is faster than two stages.
-LIBRARY_TAPS = 32
-# The library shares the rows before a reduced axis among threads, and vectorises the run behind it.
-LIBRARY_ROWS, LIBRARY_RUN = 8, 16
+# XLA has *built-in* vectorised code for a plain `reduce` and `reduce_window`. From this stride on,
+# it beats strided slices of the innermost axis, if each element is in only a few windows.
+BUILTIN_STRIDE, BUILTIN_READS = 32, 8
+# Along any other axis, the built-in sum of up to this many taps is faster than two stages.
+BUILTIN_TAPS = 32
+# The built-in `reduce` shares the axes before a reduced one among threads, and vectorises those
+# after it. It needs this many elements of each to beat slabs.
+BUILTIN_ROWS, BUILTIN_RUN = 8, 16
 # A gather is three times as fast at constant positions, which make a long axis a large program.
 MAX_LISTED_POSITIONS = 4096
 
 # A filter of more taps than this goes through them in turns, or it would compile for seconds.
 MAX_UNROLLED_TAPS = 49
+# A turn passes over the whole input, whatever the stride. From this one on, copying the windows of
+# such a filter out is less work.
+COPIED_FILTER_STRIDE = 8
 
 # A resize takes all its axes in one loop, up to this many reads per element of the larger array.
 MAX_FUSED_RESIZE_READS = 4
@@ -55,8 +65,8 @@ SCATTERED_ROW = 4
 
 # GPU.
 
-# One kernel reads every tap for every output, from the cache. Up to a 7x7 window, that is less
-# work than another pass over memory.
+# One launch can read every tap for every output, mostly from the cache. Up to a 7x7 window, that is
+# less work than a second pass over memory.
 MAX_FUSED_TAPS = 49
 # So is a larger window that reads each element only a few times, while one thread can walk it.
 MAX_SPARSE_TAPS, MAX_SPARSE_READS = 1024, 16
@@ -76,7 +86,7 @@ MAX_BIN_SLICES = 32
 MAX_BIN_TAPS = 16
 # Up to this many windows over one element are added in one loop. More take a reduction.
 MAX_COVERS = 16
-# On GPU, up to this many are read as shifts by one kernel.
+# On GPU, one launch reads up to this many rows of a window as shifted slices.
 MAX_FUSED_ROWS = 128
 # Up to this many samples a side, a bin's taps are read at once. With more, or an adaptive number,
 # a loop walks over the pixels under it in square tiles, so that no box costs more than its image.
@@ -89,15 +99,21 @@ MAX_SAMPLES, BOX_TILE = 2, 3
 MAX_ADDED_IN_TURN = 1024
 # A longer segment gets an accumulator for about this many elements, and uses at least half of them.
 ACCUMULATED = 256
-# Sorted elements are merged in blocks. Every segment reads a whole one, so longer blocks are dear
-# for short segments, and shorter ones leave more to merge across them.
+# Elements that are sorted by segment are merged in blocks of this many. Each segment reads a whole
+# block, so longer ones waste work on short segments. Shorter ones leave more blocks to merge.
 RUN_BLOCK = 8
 
 # Prefixes.
 
-# Each element of a block is a turn of one loop, and on GPU a launch. Shorter blocks leave more of
-# the work to the loop over the blocks, which takes a pass for each turn.
+# Each element of a block is a turn of one loop. Shorter blocks leave more of the work to the loop
+# over the blocks, which takes a pass for each turn.
 PREFIX_BLOCK = 16
+# On GPU a block is unrolled. Longer ones move less memory and compile more slowly, so a monoid
+# with several parts takes half of this.
+GPU_PREFIX_BLOCK = 8
+# Once the totals of such a monoid are this many times fewer than the elements, a loop takes over.
+# It adds launches, but unrolling to the end would compile for a minute.
+GPU_PREFIX_SHRINKING = 16
 
 # Quantiles, and windows that are copied out.
 

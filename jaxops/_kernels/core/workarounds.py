@@ -36,7 +36,7 @@ DROPS_NAN = jax.__version_info__ >= (0, 8) and _IS_BEFORE_0_12_1
 HAS_FAST_EXTREMES = not _IS_BEFORE_0_12_1
 
 # The CPU compiler may lay out a gather with the gathered axis outermost, and then copy the result
-# into place. `indexing.take_in_order` avoids that.
+# into place. `Target.take_in_order` avoids that.
 CPU_COPIES_GATHERS = not _IS_BEFORE_0_12_1
 
 

@@ -6,8 +6,8 @@ from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.methods.borders import Borders
 from jaxops._kernels.methods.patches import Patches
 from jaxops._kernels.routines.derivatives import Linear
-from jaxops._plan.padding import PadPlan
-from jaxops._plan.patches import PatchPlan
+from jaxops._plan.layout.padding import PadPlan
+from jaxops._plan.layout.patches import PatchPlan
 
 
 class Cut(Linear[PatchPlan, Patches]):

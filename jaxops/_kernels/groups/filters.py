@@ -139,7 +139,10 @@ def _footprint(plan: FilterPlan) -> Array:
 
 
 class _Footprint(Routine[FilterPlan, Filters]):
-    """Made while lowering, because a `shard_map` cannot keep a constant array for a gradient."""
+    """The footprint as an array that is made only when the program is lowered.
+
+    Inside a `shard_map`, JAX fails on a constant array that a backward pass has to keep.
+    """
 
     def body(self, method: Filters, every_tap: Array) -> Array:
         return every_tap & np.array(method.plan.footprint or True)

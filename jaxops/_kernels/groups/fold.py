@@ -18,7 +18,6 @@ from jax import Array, lax
 from jaxops._kernels.core.arithmetic import nan_where
 from jaxops._kernels.core.dtypes import real_dtype, wide_dtype, widened
 from jaxops._kernels.core.monoids import Op, Parts, Term, added, blanked
-from jaxops._kernels.core.settings import is_for_onnx
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.methods import choice
@@ -83,7 +82,7 @@ class Fold(Routine[GroupPlan, Reducer[Any]]):
         groups, method = grouping_of(plan, elements.mask), choice.plain_method(plan)
         elements = _without_unused(groups, elements)
         clean, is_nan = _without_nan(elements)
-        if is_nan is None or not plan.overlaps or is_for_onnx():
+        if is_nan is None or not plan.overlaps or method.target.is_for_onnx:
             return self.body(method, elements, empty)
         # An element may be in one group whose result is used, and in another whose result is not.
         values = Fold(self.statistic.for_values(), self.min_count)
@@ -149,7 +148,7 @@ class _Derivative(Linear[GroupPlan, Reducer[Any]]):
 
     def _wanted(self, elements: Elements) -> Elements:
         """For each leaf, whether it moves."""
-        structure = jax.tree.structure(elements)
+        structure: Any = jax.tree.structure(elements)
         return jax.tree.unflatten(
             structure, [i in self.moving for i in range(structure.num_leaves)]
         )
@@ -161,11 +160,16 @@ class _Derivative(Linear[GroupPlan, Reducer[Any]]):
         return statistic.for_gradient_of_weights() if weights_move else statistic
 
     def _cotangents(
-        self, statistic: Statistic, method: Any, g: Array, elements: Elements, *known: Any
+        self,
+        statistic: Statistic,
+        method: Any,
+        g: Array,
+        elements: Elements,
+        summary: Parts,
+        used: Array,
     ) -> tuple[Array, ...]:
-        return self._fitted(
-            _pullback(statistic, method, g, elements, *known, self._wanted(elements)), elements
-        )
+        found = _pullback(statistic, method, g, elements, summary, used, self._wanted(elements))
+        return self._fitted(found, elements)
 
     def _fitted(self, found: Elements, elements: Elements) -> tuple[Array, ...]:
         """The cotangents that are wanted, in the shapes and dtypes of their arrays."""
@@ -220,11 +224,12 @@ class _Derivative(Linear[GroupPlan, Reducer[Any]]):
         statistic = self._statistic(plan, elements, self.fold.statistic.for_higher_orders())
         plain, groups = choice.plain_method(plan), grouping_of(plan, elements.mask)
 
-        def backward(elements: Elements, g: Array) -> tuple[Array, ...]:
-            elements = _without_nan(_without_unused(groups, elements))[0]
+        def backward(given: Elements, g: Array) -> tuple[Array, ...]:
+            elements = _without_nan(_without_unused(groups, given))[0]
             if statistic.has_pullback:
-                summary = _summary(statistic, plain, elements)
-                return self._cotangents(statistic, plain, g, elements, summary, live)
+                summary, wanted = _summary(statistic, plain, elements), self._wanted(given)
+                found = _pullback(statistic, plain, g, elements, summary, live, wanted)
+                return self._fitted(found, given)
             values = functools.partial(Fold(statistic, 1).body, plain, empty=None)
             (dx,) = jax.vjp(lambda x: values(elements._replace(x=x)), elements.x)[1](g)
             return (Op.SUM.masked(dx, groups.taking_part()),)
@@ -321,7 +326,9 @@ def _decayed(statistic: Statistic, method: Any, elements: Elements) -> tuple[Any
         return method.decayed(elements.decay), elements, 1
     least = statistic.least_decay(elements.decay.factor.dtype)
     decay, put_off = method.across_gaps(elements.decay, has_weight, least)
-    if elements.weights is not None:  # this changes only the derivatives of weights that are 0
+    # In a gap the past has not been aged yet, so a weight there must count for more. The weights in
+    # a gap are 0, so this changes only their derivatives.
+    if elements.weights is not None:
         elements = elements._replace(weights=elements.weights / lax.stop_gradient(put_off))
     return method.decayed(decay), elements, put_off
 

@@ -47,7 +47,9 @@ class Quantiles(Routine[GroupPlan, Reducer[Any]]):
             is_between = ranks.lower < ranks.upper
             y = lower * ranks.lower_share + Op.SUM.masked(upper, is_between) * ranks.upper_share
             y = jnp.where(is_between, y, lower)
-            if not quantile.has_halves:  # equal neighbours must give themselves
+            # Shares that are rounded may not add up to 1, but two equal neighbours must give
+            # exactly their value.
+            if not quantile.has_halves:
                 is_off = (lower == upper) & (y != lower)
                 y = jnp.where(is_off, lax.stop_gradient(lower) + displacement(y), y)
             return y.astype(dtype)
@@ -82,7 +84,7 @@ class AtNeighbours(Linear[GroupPlan, Reducer[Any]]):
         return jnp.broadcast_to(dx.astype(g.dtype), method.plan.shape)
 
     def shares(self, plan: GroupPlan, like: Array, count: Array) -> Parts:
-        """Those of the neighbours, unless they are always halves where there are two."""
+        """The shares of the two neighbours, or nothing if those are always a half each."""
         shares = (
             ()
             if self.quantile.has_halves

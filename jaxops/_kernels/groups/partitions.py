@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxops._kernels.core.indexing import strided, with_rank
+from jaxops._kernels.core.indexing import with_rank
 from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.core.settings import shards
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.groups.extremes import AtWinners
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.methods.segments.scatters import members
@@ -68,10 +68,10 @@ class AxisGroups(Partition):
 
     def at_corner(self, x: Array, *, is_last: bool) -> Array | None:
         # To slice one element off a sharded axis, XLA may send the whole of it.
-        if self.mask is not None or 0 in x.shape or shards.value > 1:
+        if self.mask is not None or 0 in x.shape or (target := Target.current()).shards > 1:
             return None
         for axis in self.plan.axes:
-            x = strided(x, (x.shape[axis] - 1) * is_last, 1, 1, axis)
+            x = target.strided(x, (x.shape[axis] - 1) * is_last, 1, 1, axis)
         return x
 
     def _along_one_axis(self, arrays: dict[str, Array]) -> tuple[Any, dict[str, Array]]:

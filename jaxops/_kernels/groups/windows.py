@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxops._kernels.core.indexing import along, as_index, positions, strided, surrounded
+from jaxops._kernels.core.indexing import along, as_index, positions, surrounded
 from jaxops._kernels.core.monoids import Op
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.core.thresholds import FORM_CHUNK_COPIES
 from jaxops._kernels.groups.copying import Cut
 from jaxops._kernels.groups.grouping import Grouping
@@ -20,7 +21,7 @@ from jaxops._kernels.groups.partitions import AxisGroups
 from jaxops._kernels.groups.sums import IsRead, Sum
 from jaxops._kernels.methods.windows.chunks import Chunks
 from jaxops._kernels.methods.windows.schedule import are_large_tiles, trimmed
-from jaxops._plan.patches import PatchPlan
+from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import known
 from jaxops._plan.windows import Window, WindowPlan
@@ -63,13 +64,15 @@ class WindowGroups(Grouping):
         if self.mask is not None or 0 in x.shape or not self.plan.stays_inside:
             return None
         for w in self.plan.windows:
-            x = strided(x, (w.extent - 1) * is_last, w.outputs, w.stride, w.axis)
+            x = Target.current().strided(x, (w.extent - 1) * is_last, w.outputs, w.stride, w.axis)
         return x
 
     def mean(self, x: Array, dtype: np.dtype, *, counts_padding: bool) -> Array:
         is_full, taps = self.mask is None and self.plan.stays_inside, self.plan.taps
         if is_full and taps.bit_count() == 1 and x.dtype == jnp.bfloat16:
-            return self.sum(x) / taps  # which is exact, so the sum need not be stored in float32
+            # Dividing by a power of two is exact, so the sum may be rounded to bfloat16 first. That
+            # spares storing it in float32.
+            return self.sum(x) / taps
         divisor = self.count(dtype)
         if counts_padding:
             every = self._taps(dtype, counts_padding=True)
@@ -92,11 +95,13 @@ def over_copies(groups: Grouping, plan: WindowPlan, function: Callable[..., Any]
 
     Each pooled axis becomes an axis of windows, with an axis of their taps behind it.
     """
-    chunks = Chunks(plan, _DifferentiableCutter, FORM_CHUNK_COPIES)
+    chunks = Chunks(plan, _DifferentiableCutter, FORM_CHUNK_COPIES, Target.current())
 
     def of_chunk(rows: ReducePlan, copies: Any, exists: Array | None) -> Any:
         arrays, mask = copies
-        if exists is not None:  # a derivative would multiply what the surplus windows read by 0
+        # The last chunk may have windows beyond the plan's. Their results are dropped, but a
+        # derivative would multiply what they read by 0, which does not remove a NaN.
+        if exists is not None:
             arrays = jax.tree.map(lambda a: Op.SUM.masked(a, exists), arrays)
             mask = exists if mask is None else mask & exists
         return function(

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxops._kernels.core.indexing import positions, surrounded, take
 from jaxops._kernels.groups.copying import Extend
 from jaxops._kernels.routines.dispatch import op_program
-from jaxops._plan.padding import Border, PadPlan
+from jaxops._plan.layout.padding import Border, PadPlan
 from jaxops._plan.sizes import Size, known
 
 

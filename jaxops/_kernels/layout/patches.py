@@ -7,7 +7,7 @@ from jaxops._kernels.core.dtypes import sum_dtype
 from jaxops._kernels.groups.copying import Cut
 from jaxops._kernels.groups.grouping import narrowed
 from jaxops._kernels.routines.dispatch import op_program
-from jaxops._plan.patches import OverlapPlan, PatchPlan
+from jaxops._plan.layout.patches import OverlapPlan, PatchPlan
 from jaxops._plan.sizes import tap_axes
 
 

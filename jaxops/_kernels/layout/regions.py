@@ -22,7 +22,7 @@ from jaxops._kernels.methods.regions import Boxes, Regions, Slopes
 from jaxops._kernels.methods.sampling import Interval
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.dispatch import op_program
-from jaxops._plan.regions import RegionPlan
+from jaxops._plan.layout.regions import RegionPlan
 from jaxops._plan.sizes import resized
 
 # Coordinates are held within this, so that their differences are finite.
@@ -55,7 +55,8 @@ def _align(
     def side(start: Array, stop: Array, bins: int) -> Interval:
         length = stop - start
         length = length if aligned else jnp.where(length < 1, 1.0, length)
-        # XLA multiplies by the reciprocal. Just past a whole number, a bin would gain a sample.
+        # XLA divides by multiplying with the reciprocal, so a step that should be a whole number
+        # may come out just above it. A bin takes ceil(step) samples, and would gain one.
         step, whole = length / bins, jnp.round(lax.stop_gradient(length) / bins)
         is_past = (step > whole) & (length <= whole * bins)
         return Interval(start, jnp.where(is_past, whole + displacement(step), step))

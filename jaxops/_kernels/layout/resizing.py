@@ -6,7 +6,7 @@ from jaxops._kernels.core.dtypes import mean_dtype
 from jaxops._kernels.methods.resampling import Resampler
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.dispatch import op_program
-from jaxops._plan.resizing import ResizePlan
+from jaxops._plan.layout.resizing import ResizePlan
 
 
 @op_program

@@ -14,7 +14,7 @@ from jaxops._kernels.methods.base import Method
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.dispatch import op_program
 from jaxops._kernels.routines.primitive import Routine
-from jaxops._plan.unpooling import UnpoolPlan
+from jaxops._plan.layout.unpooling import UnpoolPlan
 
 
 @op_program

@@ -27,10 +27,9 @@ from jaxops._kernels.core.monoids import (
     blanked,
     ignores_repeats,
 )
-from jaxops._kernels.core.settings import shards
 from jaxops._kernels.core.thresholds import (
-    LIBRARY_ROWS,
-    LIBRARY_RUN,
+    BUILTIN_ROWS,
+    BUILTIN_RUN,
     MAX_CUT_INTO_ROWS,
     ROWS,
     SLABS,
@@ -83,9 +82,11 @@ class Axes(Partition[ReducePlan]):
         shape, axes = self.plan.shape, self.plan.axes
         if monoid is Op.SUM or not all(known(shape[axis]) and shape[axis] for axis in axes):
             return self.xla_reduce(monoid, term, *arrays)
-        # As one window, it needs no custom reducer, and a tie's gradient is not shared.
+        # The axes are taken as one large window, which is merged from slices. `lax.reduce` would
+        # need a custom reducer, which converters lack, or would share the gradient of a max among
+        # ties.
         windows = tuple(Window(a, shape[a], shape[a], shape[a], 1, 0, 0, 1) for a in axes)
-        return Windows(WindowPlan(shape, windows), self.barrier).fold(monoid, term, *arrays)
+        return Windows(WindowPlan(shape, windows), self.target).fold(monoid, term, *arrays)
 
     def xla_reduce(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         axes = self.plan.axes
@@ -96,12 +97,15 @@ class Axes(Partition[ReducePlan]):
             def reduce(op: Op, x: Array) -> Array:
                 return lax.reduce(x, op.identity(x.dtype), op.combine, axes)
 
-            # Where devices may have to merge their results, that drops NaN too.
-            guarded = keeping_nan if shards.value > 1 else self.by_library
+            # The step in which several devices merge their maxima drops NaN on every version of
+            # JAX.
+            guarded = keeping_nan if self.target.shards > 1 else self.by_builtin
             reduced = [guarded(reduce, monoid, part) for part in parts]
         elif len(parts) > 1:
             reduced = lax.reduce(tuple(parts), blank, lambda *pair: monoid.merge(pair), axes)
-        else:  # alone, its reducer would go into an all-reduce, which a GPU has only for an `Op`
+        else:
+            # On a sharded axis, XLA turns a `reduce` of one array into an all-reduce with the same
+            # reducer, and a GPU has that only for an `Op`. A second, dummy operand prevents it.
 
             def merge(a: Parts, b: Parts) -> Parts:
                 return *monoid.merge([a[:1], b[:1]]), a[1] | b[1]
@@ -139,22 +143,24 @@ class GpuAxes(GpuMethod[ReducePlan], XlaAxes):
 
 
 class CpuAxes(Axes):
-    """An elementwise loop takes its producers in, and vectorises for any monoid.
+    """For CPU, where `reduce` first stores its operand, and is slow with a custom reducer.
 
-    So the axis is cut into slabs, which are merged element by element. XLA's library takes
-    what is left if it knows the monoid, and the plain cases in which it is faster.
+    An elementwise loop has neither fault. So the axis is cut into a few slices, or *slabs*, which
+    are merged element by element, until it is short. XLA's built-in `reduce` takes what is left of
+    a sum or an extreme, and the plain cases in which it is faster from the start.
     """
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        if mask is None and self._suits_library(x):
-            return self._library_extremes(op, x)
+        if mask is None and self._suits_builtin(x):
+            return self._builtin_extremes(op, x)
         return self._folded_extremes(op, x, mask)
 
-    def _library_extremes(self, op: Op, x: Array) -> Array:
+    def _builtin_extremes(self, op: Op, x: Array) -> Array:
         return self.xla_reduce(op, lambda x: (x,), x)[0]
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1:  # there is nothing to take in
+        # With one array there is no work that a loop could fuse, so the built-in sum is faster.
+        if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1:
             return self.xla_reduce(monoid, term, *arrays)
         return self._in_slabs(monoid, term, *arrays)
 
@@ -166,15 +172,15 @@ class CpuAxes(Axes):
             return super().gather_winners(winners, x)
         return Op.SUM.masked(take_along(x, winners[0], self.plan.axes[0]), winners[0] >= 0)
 
-    def _suits_library(self, x: Array) -> bool:
-        """Whether it finds the extremes faster than slabs do."""
+    def _suits_builtin(self, x: Array) -> bool:
+        """Whether the built-in `reduce` finds the extremes faster than slabs do."""
         axes = self.plan.axes or (-1,)
         rows, run = known_product(x.shape[: min(axes)]), known_product(x.shape[max(axes) + 1 :])
         if all(size == 1 for size in x.shape[max(axes) + 1 :]):  # each output reads a run of memory
             return True
-        # Half precision is native to the library, where a loop has to widen it.
+        # The built-in code compares half precision as it is, where a loop has to widen it.
         is_narrow = x.dtype.itemsize < 4 and not DROPS_NAN
-        return is_narrow or (HAS_FAST_EXTREMES and rows >= LIBRARY_ROWS and run >= LIBRARY_RUN)
+        return is_narrow or (HAS_FAST_EXTREMES and rows >= BUILTIN_ROWS and run >= BUILTIN_RUN)
 
     def _in_slabs(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         axes = self.plan.axes
@@ -215,7 +221,8 @@ def _merge_slabs(
     width = ceil_div(length, SLABS)
 
     def slab(wanted: int) -> Parts:
-        start = min(wanted, length - width)  # the last steps back, to end with the axis
+        # If the slabs do not divide the axis, the last one overlaps the one before it.
+        start = min(wanted, length - width)
 
         def cut(a: Array) -> Array:
             return a if a.shape[axis] == 1 else lax.slice_in_dim(a, start, start + width, axis=axis)
@@ -230,7 +237,7 @@ def _merge_slabs(
 
 
 def _slab_axis(shape: Shape, axes: Sequence[int], least_run: int) -> int | None:
-    """The outermost of `axes` worth cutting into slabs: each has a run of memory this long."""
+    """The first of `axes` whose slabs would each hold `least_run` neighbours in memory."""
     for axis in axes:
         if known(shape[axis]) and shape[axis] >= 2:
             run = ceil_div(shape[axis], SLABS) * known_product(shape[axis + 1 :])

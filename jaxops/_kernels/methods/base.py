@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._kernels.core.barriers import NoBarrier
 from jaxops._kernels.core.dtypes import widened
+from jaxops._kernels.core.indexing import take
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.core.ranks import Quantile
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.core.workarounds import keeping_nan
 from jaxops._kernels.statistics.base import Elements, Statistic
 from jaxops._plan.plans import GroupPlan as GroupPlan
@@ -35,15 +36,19 @@ G = TypeVar("G", bound=GroupPlan, covariant=True)
 class Method(Generic[P]):
     """One platform's way to carry out a plan. Each kind of plan adds its own operations."""
 
-    def __init__(self, plan: P, barrier: NoBarrier) -> None:
-        self.plan, self.barrier = plan, barrier
+    def __init__(self, plan: P, target: Target) -> None:
+        self.plan, self.target, self.barrier = plan, target, target.barrier
+
+    def read(self, x: Array, indices: Any, axis: int) -> Array:
+        """`take`, in the form that is fastest on this platform."""
+        return take(x, indices, axis)
 
     def run(self, body: Callable[..., Any], *arrays: Any) -> Any:
         """Carry out a routine. A method may keep it apart from the program around it."""
         return body(self, *arrays)
 
     def reused(self, x: Any) -> Any:
-        """Arrays that will be read many times: materialised, unless the compiler weighs that."""
+        """Arrays that will be read many times, stored so that XLA computes them only once."""
         return jax.tree.map(self.barrier, x)
 
     def each_part(self, function: Callable[[Parts], Parts], parts: Parts) -> Parts:
@@ -51,7 +56,7 @@ class Method(Generic[P]):
         return function(parts)
 
     def flags(self, bits: Array) -> Array:
-        """A part that holds a few bits, in the dtype that is best merged beside wide parts."""
+        """A part that holds only a few bits, in the dtype that this platform merges fastest."""
         return bits
 
 
@@ -106,8 +111,8 @@ class Reducer(Method[G]):
         """The cotangents of the leaves that are `wanted`, in the shape of the input."""
         return None
 
-    def by_library(self, reduce: Callable[[Op, Array], Array], op: Op, x: Array) -> Array:
-        """`reduce(op, x)`, which XLA hands to a library that may drop NaN."""
+    def by_builtin(self, reduce: Callable[[Op, Array], Array], op: Op, x: Array) -> Array:
+        """`reduce(op, x)`, for which XLA may use built-in code that drops NaN."""
         return keeping_nan(reduce, op, x) if self.barrier.drops_nan else reduce(op, x)
 
     # A max or min needs more than a monoid: its backward pass has to find the winners again.
@@ -117,7 +122,10 @@ class Reducer(Method[G]):
         return self.arg_extremes(op, x, mask)[0]
 
     def _folded_extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        """A faster `extremes`, for methods that JAX never differentiates."""
+        """A faster `extremes`, for methods that JAX never differentiates.
+
+        JAX's derivative of this one would share the gradient among ties.
+        """
         return self.reduce(op, lambda x, mask: op.masked(widened(x), mask), x, mask).astype(x.dtype)
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
@@ -133,7 +141,10 @@ class Reducer(Method[G]):
         return winners[-1]
 
     def may_reread_operand(self, mask: Array | None) -> bool:
-        """Whether some method's `scatter_winners` has a use for it, so that JAX has to keep it."""
+        """Whether any method's `scatter_winners` would read the input again.
+
+        The method is not yet known when JAX decides what to keep for the backward pass.
+        """
         return False
 
     def gather_winners(self, winners: Winners, x: Array) -> Array:
@@ -173,25 +184,38 @@ class Selection:
 
 class GpuMethod(Method[P]):
     def reused(self, x: Any) -> Any:
+        """The GPU compiler judges well for itself whether to store or to compute again."""
         return x
 
     def flags(self, bits: Array) -> Array:
-        return bits.astype(np.int8)  # three wide parts would all be stored before they are reduced
+        # With three parts of 32 bits, XLA writes each to memory before it reduces them.
+        return bits.astype(np.int8)
 
 
 class CpuMethod(Method[P]):
     """What the CPU's windows, bins and borders share."""
 
+    def read(self, x: Array, indices: Any, axis: int) -> Array:
+        return self.target.take_in_order(x, indices, axis)
+
     def run(self, body: Callable[..., Any], *arrays: Any) -> Any:
-        # Left open, it is computed again inside each of its readers, in whatever order those read.
-        # Behind a transpose, as in a convolution's gradient, that is ten times slower.
+        # Without a barrier, XLA computes the result again inside each op that reads it, in the
+        # order in which that op reads. If the reader transposes, as the gradient of a convolution
+        # does, the windows are then read against the layout of memory, which is ten times slower.
         results = body(self, *arrays)
         first = jax.tree.leaves(results)[0]
-        stored = self.barrier(first)  # for each of its uses, or the fence would copy it
+        # If the body returns one array twice, both must be this one. Otherwise the array would have
+        # a second reader, for which XLA would copy it.
+        stored = self.barrier(first)
         return jax.tree.map(lambda result: stored if result is first else result, results)
 
     def each_part(self: Any, function: Callable[[Parts], Parts], parts: Parts) -> Parts:
-        """Each result takes a loop. Barriers part their work, which XLA would store to share."""
+        """Compute each result from the parts alone.
+
+        On CPU a loop has only one output. XLA would write the work that the results share to
+        memory, which is slower than doing it again in each loop. The barrier makes each result's
+        inputs look like other arrays, so that XLA sees nothing to share.
+        """
         found = []
         for number in range(len(parts)):
             parts = jax.lax.optimization_barrier(parts) if number else parts

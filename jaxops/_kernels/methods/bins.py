@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.barriers import NoBarrier
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import (
     along,
@@ -24,9 +23,9 @@ from jaxops._kernels.core.indexing import (
     split_axis,
     take,
     take_along,
-    take_in_order,
 )
 from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, Term, blanked
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.core.thresholds import MAX_BIN_SLICES, MAX_BIN_TAPS
 from jaxops._kernels.methods.axes import Axes, CpuAxes, XlaAxes
 from jaxops._kernels.methods.base import CpuMethod, Operand, Reducer, Winners
@@ -63,7 +62,6 @@ class Bins(Reducer[BinPlan]):
     """The winners of a max pool are flat positions, one array after each axis."""
 
     reduction: type[Axes] = Axes
-    read = staticmethod(take)
 
     def resized_axes(self) -> list[int]:
         """Those that shrink most come first, so that no step is larger than it must be."""
@@ -82,7 +80,8 @@ class Bins(Reducer[BinPlan]):
         """Merge `term(bin number, *inputs)` over each of `count` bins."""
         rank, length = inputs[0].ndim, inputs[0].shape[axis]
         width = widest_bin(length, count)
-        # A wide bin is dealt out to lanes, each of few taps, which a reduction then joins.
+        # One loop reads only a few taps. So a wide bin is split into *lanes*, which take its
+        # elements in turn, and a reduction then joins the lanes.
         lanes = ceil_div(width, MAX_BIN_TAPS)
         per_bin = *bin_edges(length, count), positions(count)
         starts, stops, own = (jnp.repeat(v, lanes) for v in per_bin)
@@ -95,7 +94,7 @@ class Bins(Reducer[BinPlan]):
         if lanes == 1:
             return parts
         parts = tuple(split_axis(self.barrier(part), axis, count, lanes) for part in parts)
-        joining = self.reduction(ReducePlan(parts[0].shape, (axis + 1,)), self.barrier)
+        joining = self.reduction(ReducePlan(parts[0].shape, (axis + 1,)), self.target)
         return tuple(y.squeeze(axis + 1) for y in joining.fold(monoid, lambda *p: p, *parts))
 
     def _resize(self, monoid: Monoid, parts: Parts, axes: list[int], shape: Any) -> Parts:
@@ -153,12 +152,11 @@ class Bins(Reducer[BinPlan]):
 
 class CpuBins(CpuMethod[BinPlan], Bins):
     reduction = CpuAxes
-    read = staticmethod(take_in_order)
     extremes = Bins._folded_extremes
 
 
 class GpuBins(Bins):
-    """When every axis shrinks, each way is one kernel."""
+    """When every axis shrinks, each direction is one launch."""
 
     reduction = XlaAxes
     extremes = Bins._folded_extremes
@@ -176,13 +174,17 @@ class GpuBins(Bins):
             layout = resized((1,) * parts[0].ndim, dict(enumerate(at.shape, axis)))
             parts = blanked(monoid, parts, inside.reshape(layout))
         new_axes = tap_axes(axes)
-        reduction = XlaAxes(ReducePlan(parts[0].shape, new_axes), self.barrier)
+        reduction = XlaAxes(ReducePlan(parts[0].shape, new_axes), self.target)
         return tuple(y.squeeze(new_axes) for y in reduction.fold(monoid, lambda *p: p, *parts))
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         if not self._shrinks():
             return super().spread(monoid, parts)
-        return Bins(self.plan, NoBarrier()).spread(monoid, parts)  # two bins an axis, at most
+        return Bins(self.plan, self.target.with_barrier()).spread(
+            monoid,
+            parts,
+            # An element is in at most two bins along each axis, so one launch can read them all.
+        )
 
 
 class TpuBins(Bins):
@@ -195,8 +197,8 @@ class TpuBins(Bins):
         axes, shape = self.resized_axes(), self.plan.output_shape
         if not axes or not self._slices(monoid, arrays[0].shape[axes[0]], shape[axes[0]]):
             return super().fold(monoid, term, *arrays)
-        # Each slice takes the term by itself. Shared, its result would be stored.
-        parts = _by_slices(self.barrier, monoid, axes[0], shape[axes[0]], term, arrays)
+        # The term is applied to each slice. Applied once to the whole input, XLA would store it.
+        parts = _by_slices(self.target, monoid, axes[0], shape[axes[0]], term, arrays)
         return self._resize(monoid, parts, axes[1:], shape)
 
     def _slices(self, monoid: Monoid, length: int, count: int) -> bool:
@@ -212,11 +214,11 @@ class TpuBins(Bins):
     ) -> Parts:
         if term is not own_parts or not self._slices(monoid, inputs[0].shape[axis], count):
             return super().fold_axis(monoid, axis, count, inputs, term)
-        return _by_slices(self.barrier, monoid, axis, count, lambda *parts: parts, inputs)
+        return _by_slices(self.target, monoid, axis, count, lambda *parts: parts, inputs)
 
 
 def _by_slices(
-    barrier: NoBarrier, monoid: Monoid, axis: int, count: int, term: Term, arrays: Sequence[Any]
+    target: Target, monoid: Monoid, axis: int, count: int, term: Term, arrays: Sequence[Any]
 ) -> Parts:
     """Each run of equal bins reduces its slice once."""
     length, firsts = arrays[0].shape[axis], set(range(min(count, MAX_BIN_SLICES)))
@@ -228,7 +230,7 @@ def _by_slices(
         pieces = jax.tree.map(
             lambda x: x if x.shape[axis] == 1 else lax.slice_in_dim(x, lo, hi, axis=axis), arrays
         )
-        reduction = XlaAxes(ReducePlan(pieces[0].shape, (axis,)), barrier)
+        reduction = XlaAxes(ReducePlan(pieces[0].shape, (axis,)), target)
         parts = reduction.fold(monoid, term, *pieces)
         return tuple(jnp.repeat(y, stop - first, axis) for y in parts)
 

@@ -8,18 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import (
-    as_index,
-    pad_axis,
-    positions,
-    split_axis,
-    take,
-    take_in_order,
-)
+from jaxops._kernels.core.indexing import as_index, pad_axis, positions, split_axis, take
 from jaxops._kernels.core.thresholds import MAX_LISTED_POSITIONS
 from jaxops._kernels.methods.base import CpuMethod, Method
 from jaxops._kernels.methods.windows.schedule import is_innermost
-from jaxops._plan.padding import Border, PadPlan
+from jaxops._plan.layout.padding import Border, PadPlan
 from jaxops._plan.sizes import ceil_div, known
 
 
@@ -91,7 +84,8 @@ class Borders(Method[PadPlan]):
 
     def gather_in_axis(self, g: Array, border: Border) -> Array:
         axis, length, lo, _ = border
-        if not known(length):  # it cannot be cut into pieces, so this one scatters
+        # A symbolic length cannot be sliced into strips, so this uses JAX's scatter.
+        if not known(length):
             example = lax.full_like(g, 0, shape=(*g.shape[:axis], length, *g.shape[axis + 1 :]))
             return jax.vjp(lambda x: self.extend_axis(x, border), example)[1](g)[0]
         if not self.is_narrow(border):
@@ -124,9 +118,9 @@ class CpuBorders(CpuMethod[PadPlan], Borders):
         if len(self.plan.borders) == 1 and is_innermost(x.shape, border.axis):
             return super().extend_axis(x, border)
         if not known(border.outputs) or border.outputs > MAX_LISTED_POSITIONS:
-            return take_in_order(x, self.sources(border), border.axis)
+            return self.read(x, self.sources(border), border.axis)
         own, mode = np.arange(border.length, dtype=np.int32), cast(Any, self.plan.mode)
-        return take_in_order(x, np.pad(own, (border.lo, border.hi), mode), border.axis)
+        return self.read(x, np.pad(own, (border.lo, border.hi), mode), border.axis)
 
     def gather_in(self, g: Array) -> Array:
         # Two axes share a pass. With more, the corners multiply and compile slowly.

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxops._kernels.core import thresholds
-from jaxops._kernels.core.barriers import Barrier, Fence, NoBarrier
+from jaxops._kernels.core.barriers import NoBarrier
 from jaxops._kernels.core.ranks import Quantile
-from jaxops._kernels.core.settings import crosses_shards, forced_method, is_for_onnx
-from jaxops._kernels.core.workarounds import CPU_NEEDS_FENCE
+from jaxops._kernels.core.settings import forced_method
+from jaxops._kernels.core.targets import NO_BARRIER, Target
 from jaxops._kernels.methods import (
     axes,
     bins,
@@ -33,15 +33,15 @@ from jaxops._kernels.methods.windows import chunks, cpu, filters, gpu, plain, ra
 from jaxops._kernels.methods.windows.schedule import are_large_tiles, is_innermost
 from jaxops._plan.bins import BinPlan
 from jaxops._plan.filters import FilterPlan
-from jaxops._plan.padding import PadPlan
-from jaxops._plan.patches import OverlapPlan, PatchPlan
+from jaxops._plan.layout.padding import PadPlan
+from jaxops._plan.layout.patches import OverlapPlan, PatchPlan
+from jaxops._plan.layout.regions import RegionPlan
+from jaxops._plan.layout.resizing import ResizePlan
+from jaxops._plan.layout.unpooling import UnpoolPlan
 from jaxops._plan.prefixes import PrefixPlan
 from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.regions import RegionPlan
-from jaxops._plan.resizing import ResizePlan
 from jaxops._plan.segments import SegmentPlan
 from jaxops._plan.sizes import known
-from jaxops._plan.unpooling import UnpoolPlan
 from jaxops._plan.windows import WindowPlan
 
 METHODS = ("plain", "cpu", "gpu", "tpu", "native")
@@ -92,28 +92,25 @@ jax.tree_util.register_dataclass(
 )
 
 
-def method_for(plan: Any, dtype: np.dtype, platform: str | None, *, allows_native: bool) -> Any:
-    """The method of a routine that is lowered for `platform`."""
-    name = forced_method.value or BY_PLATFORM.get(platform or "", "plain")
-    is_native = name == "native" and allows_native and library.is_loaded()
+def method_for(plan: Any, dtype: np.dtype, target: Target) -> Any:
+    """The method of a routine that is being lowered."""
+    name = forced_method.value or BY_PLATFORM.get(target.platform or "", "plain")
+    is_native = name == "native" and target.allows_kernels and library.is_loaded()
     name = "cpu" if name == "native" else name
     if name == "tpu" and dtype.kind == "c":
         name = "gpu"  # TPU has no complex numbers of its own, so no windows over them
-    if name == "cpu" and crosses_shards.value:
-        name = "gpu"  # XLA's partitioner exchanges borders for its windows, but not for gathers
-    kind, barrier = (
-        _class_of(name, plan),
-        Fence if platform == "cpu" and CPU_NEEDS_FENCE else Barrier,
-    )
-    kind = NATIVE_CLASSES.get(kind, kind) if is_native else kind
-    return kind(plan, barrier() if platform else NoBarrier())
+    if name == "cpu" and target.crosses_shards:
+        # The CPU's method gathers, for which XLA sends whole shards. The GPU's needs only borders.
+        name = "gpu"
+    kind = _class_of(name, plan)
+    return (NATIVE_CLASSES.get(kind, kind) if is_native else kind)(plan, target)
 
 
-def plain_method(plan: Any, barrier: NoBarrier | None = None) -> Any:
+def plain_method(plan: Any, barrier: NoBarrier = NO_BARRIER) -> Any:
     """The method that JAX can differentiate, and that converters can read."""
-    if is_for_onnx() and type(plan) in ONNX_CLASSES:
-        return ONNX_CLASSES[type(plan)](plan, NoBarrier())
-    return _class_of("plain", plan)(plan, barrier or NoBarrier())
+    target = Target.current().with_barrier(barrier)
+    kind = ONNX_CLASSES.get(type(plan)) if target.is_for_onnx else None
+    return (kind or _class_of("plain", plan))(plan, target)
 
 
 def selection(method: Reducer[Any], quantiles: Sequence[Quantile], dtype: np.dtype) -> Selection:
@@ -152,4 +149,6 @@ def _class_of(name: str, plan: Any) -> type[Method[Any]]:
             name = "cpu"  # its gathers, unlike slices, need no lengths that can be compared
         elif name in ("cpu", "gpu") and are_large_tiles(plan):
             return tiles.CpuTiles if name == "cpu" else tiles.GpuTiles
+    if isinstance(plan, FilterPlan) and name != "plain" and filters.are_far_apart(plan):
+        return filters.SparseFilters
     return CLASSES[type(plan)][METHODS.index(name)] if type(plan) in CLASSES else Method

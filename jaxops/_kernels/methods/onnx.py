@@ -72,7 +72,9 @@ class OnnxAxes(Axes):
             for _ in range(2):
                 if not known(length := x.shape[axis]) or length > MAX_ADDED_IN_TURN:
                     count = ceil_div(length, MAX_ADDED_IN_TURN)
-                    blocks = Window(axis, length, *[MAX_ADDED_IN_TURN] * 2, 1, 0, 0, count)
+                    blocks = Window(
+                        axis, length, MAX_ADDED_IN_TURN, MAX_ADDED_IN_TURN, 1, 0, 0, count
+                    )
                     x = split_axis(spanned(x, [blocks], 0), axis, count, MAX_ADDED_IN_TURN).sum(
                         axis + 1
                     )
@@ -97,7 +99,7 @@ class OnnxSegments(XlaSegments):
         )
         trailing = jnp.broadcast_shapes(*(x.shape[1:] for x in parts))
         plan = SegmentPlan((*ids.shape, *trailing), 0, total, ids=ids)
-        found = function(OnnxSegments(plan, self.barrier), parts)
+        found = function(OnnxSegments(plan, self.target), parts)
         return tuple(split_axis(y, 0, *shape[:axis], -1) for y in found)
 
     def add(self, x: Array) -> Array:
@@ -142,7 +144,7 @@ class OnnxWindows(Windows):
     def spread_stage(self, monoid: Monoid, stage: Stage, parts: Parts, term: Term) -> Parts:
         if known(*(slide.length for slide in stage)):
             return super().spread_stage(monoid, stage, parts, term)
-        return spreading.spread(self.barrier, monoid, stage, parts, term)
+        return spreading.spread(self.target, monoid, stage, parts, term)
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         if not self.is_node(op, x):
@@ -150,7 +152,10 @@ class OnnxWindows(Windows):
         return self._folded_extremes(op, x, mask)
 
     def sum(self, x: Array, mask: Array | None, divisor: Array | None) -> Array:
-        """AveragePool rounds, so it takes only means. A sum may be compared with a whole number."""
+        """Only a mean becomes an AveragePool.
+
+        A sum that was divided and multiplied again would be rounded, and a count must stay whole.
+        """
         if divisor is None or not self.is_node(Op.SUM, x) or self._needs_lax():
             return super().sum(x, mask, divisor)
         y = self.by_flax(Op.SUM, Op.SUM.masked(widened(x), mask))
@@ -164,7 +169,8 @@ class OnnxWindows(Windows):
         if monoid is Op.SUM:
             return tuple(self._by_lax(Op.SUM, part) for part in parts)
         pool = functools.partial(self._by_lax if self._needs_lax() else self.by_flax, Op.MAX)
-        # MaxPool starts from the least finite number. Doubled, that alone overflows to -inf.
+        # MaxPool gives the least finite float for a window that is all -inf. So the input is halved
+        # and the result doubled, which turns only that number into -inf. A min is a negated max.
         half = 0.5 if monoid is Op.MAX else -0.5
         return tuple(_with_nan(pool(part * half) * (1 / half), part, pool) for part in parts)
 

@@ -19,14 +19,13 @@ from jaxops._kernels.core.indexing import (
     pad_axis,
     positions,
     split_axis,
-    strided,
     take,
 )
 from jaxops._kernels.core.monoids import Op, added
 from jaxops._kernels.core.thresholds import MAX_COVERS, MAX_FUSED_ROWS
 from jaxops._kernels.methods.base import Method
 from jaxops._kernels.methods.windows.taps import spanned, unspanned
-from jaxops._plan.patches import PatchPlan
+from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.sizes import ceil_div, interleaved, known, tap_axes
 from jaxops._plan.windows import Window
 
@@ -99,9 +98,10 @@ def _past_the_last(start: Array, w: Window, spacing: int) -> Array:
 
 
 class GpuPatches(Patches):
-    """By shifts where they are few. All axes then fuse into one kernel, and shard by borders.
+    """By shifted slices where those are few, so that all axes fuse into one launch.
 
-    With the axis folded at its stride, a window is a few rows that follow one another.
+    Slices also let XLA send only the borders of a sharded axis. With the axis reshaped into rows as
+    long as the stride, a window is a few rows that follow one another.
     """
 
     def _shifts(self) -> bool:
@@ -117,13 +117,15 @@ class GpuPatches(Patches):
         rows = split_axis(spanned(x, [whole], 0), w.axis, -1, w.stride)
         shifted = [lax.slice_in_dim(rows, i, i + w.outputs, axis=w.axis) for i in range(count)]
         taps = lax.concatenate(shifted, w.axis + 1)
-        taps = strided(taps, 0, w.size, w.dilation, w.axis + 1)
+        taps = self.target.strided(taps, 0, w.size, w.dilation, w.axis + 1)
         return lax.collapse(taps, w.axis, w.axis + 2)
 
     def overlap(self, windows: Array) -> Array:
         if not self._shifts():
             return super().overlap(windows)
-        # In the user's layout, this cancels a transpose that XLA would store for the rows to share.
+        # `overlap_add` has just transposed the user's array. XLA would store that transpose, since
+        # every row reads it. Transposing back makes the two cancel, so the rows read the user's
+        # array.
         pool, last = self.plan.pool, self.plan.taps_in_order
         order = [*(axis for axis in range(windows.ndim) if axis not in last), *last]
         given = windows.transpose(order)

@@ -9,6 +9,7 @@ So the program has three merges at any length, and no sum adds more than a few n
 
 import copy
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -20,21 +21,21 @@ from jax import Array, lax
 from jaxops._kernels.core.decays import Decay
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import (
-    accumulate,
     along,
     full_along,
     pad_axis,
     positions,
-    repeat,
     split_axis,
     take,
     take_along,
 )
 from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, Term, blanked
-from jaxops._kernels.core.thresholds import PREFIX_BLOCK
+from jaxops._kernels.core.thresholds import GPU_PREFIX_BLOCK, GPU_PREFIX_SHRINKING, PREFIX_BLOCK
 from jaxops._kernels.methods.base import CpuMethod, GpuMethod, Operand, Reducer, Winners
+from jaxops._kernels.methods.windows.taps import spanned
 from jaxops._plan.prefixes import PrefixPlan
-from jaxops._plan.sizes import MAX_SIZE, ceil_div, known
+from jaxops._plan.sizes import MAX_SIZE, Size, ceil_div, known
+from jaxops._plan.windows import Window
 
 
 class Run(NamedTuple):
@@ -44,11 +45,10 @@ class Run(NamedTuple):
     decay: Decay | None
     resets: Array | None
 
-    def emptied(self, monoid: Monoid) -> "Run":
-        """A run of these shapes that has no elements."""
-        parts = map(lax.full_like, self.parts, monoid.blank(self.parts))
-        decay = self.decay and Decay(*map(lax.full_like, self.decay, (1, 0)))
-        return Run(tuple(parts), decay, jax.tree.map(lambda a: lax.full_like(a, 0), self.resets))
+    def blank(self, monoid: Monoid) -> "Run":
+        """The numbers that stand for no elements."""
+        resets: Any = None if self.resets is None else False
+        return Run(monoid.blank(self.parts), self.decay and Decay(1, 0), resets)
 
 
 def joined(monoid: Monoid, earlier: Run, later: Run) -> Run:
@@ -65,6 +65,15 @@ def joined(monoid: Monoid, earlier: Run, later: Run) -> Run:
         parts, decay = monoid.aged(parts, acting.factor), earlier.decay.then(later.decay)
     resets = jax.tree.map(jnp.logical_or, earlier.resets, later.resets)
     return Run(monoid.merge([parts, later.parts]), decay, resets)
+
+
+def _in_blocks(a: Array, blank: Any, axis: int, count: Size, width: int) -> Array:
+    """`axis` as two, of blocks and of their elements.
+
+    Blanks fill the last block. They reach no result, but a derivative passes through them.
+    """
+    blocks = Window(axis, a.shape[axis], width, width, 1, 0, 0, count)
+    return split_axis(spanned(a, [blocks], blank), axis, count, width)
 
 
 class Compounded(Monoid):
@@ -90,7 +99,7 @@ class Prefixes(Reducer[PrefixPlan]):
 
     def restarting(self, resets: Array) -> Self:
         """The method with other resets, and no decay."""
-        return type(self)(self.plan.with_resets(resets), self.barrier)
+        return type(self)(self.plan.with_resets(resets), self.target)
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         run = Run(term(*arrays), self._acting(self.decay), self.plan.resets)
@@ -131,42 +140,40 @@ class Prefixes(Reducer[PrefixPlan]):
         )
 
     def _scan(self, monoid: Monoid, run: Run, *, reverse: bool) -> Parts:
-        axis, length = self.plan.axis, self.plan.shape[self.plan.axis]
+        axis = self.plan.axis
         # The carry of a loop must already have the shape that merging will give it.
         first = full_along(run.parts[0], self.plan.shape, [axis])
         parts = jnp.broadcast_arrays(first, *run.parts[1:], *jax.tree.leaves(run[1:]))
         decay = run.decay and Decay(*jnp.broadcast_arrays(*run.decay))
         run = Run(tuple(parts[: len(run.parts)]), decay, run.resets)
-        if length == 0:
+        if self.plan.shape[axis] == 0:
             return run.parts
+        flipped = functools.partial(jax.tree.map, lambda a: jnp.flip(a, axis) if reverse else a)
+        return flipped(self.along_axis(monoid, flipped(run)))
+
+    def along_axis(self, monoid: Monoid, run: Run) -> Parts:
+        """For each element, the merge of all those up to it."""
+        axis, length = self.plan.axis, self.plan.shape[self.plan.axis]
         width = min(length, PREFIX_BLOCK) if known(length) else PREFIX_BLOCK
         count = jax.core.max_dim(ceil_div(length, width), 1)
 
-        def in_blocks(a: Array) -> Array:
+        def cut(a: Array, blank: Any) -> Array:
             """`a` with the blocks along its axis, and a new first axis for their elements."""
             if a.shape[axis] == 1:
                 return lax.broadcast(a, [width])
-            a = jnp.flip(a, axis) if reverse else a
-            # What fills the last block comes after every element, so it reaches no result.
-            if not known(length):
-                a = take(a, positions(count * width), axis)
-            elif count * width > length:
-                a = pad_axis(a, 0, 0, count * width - length, axis)
-            return jnp.moveaxis(split_axis(a, axis, count, width), axis + 1, 0)
+            return jnp.moveaxis(_in_blocks(a, blank, axis, count, width), axis + 1, 0)
 
         def in_line(a: Array) -> Array:
             a = lax.collapse(jnp.moveaxis(a, 0, axis + 1), axis, axis + 2)
             if known(length):
-                a = lax.slice_in_dim(a, 0, length, axis=axis)
-            else:
-                a = take(a, positions(length), axis)
-            return jnp.flip(a, axis) if reverse else a
+                return lax.slice_in_dim(a, 0, length, axis=axis)
+            return take(a, positions(length), axis)
 
-        blocks = jax.tree.map(in_blocks, run)
-        start = jax.tree.map(lambda a: a[0], blocks).emptied(monoid)
-        totals, within = accumulate(functools.partial(joined, monoid), start, blocks)
+        blocks = jax.tree.map(cut, run, run.blank(monoid))
+        start = jax.tree.map(lambda a, b: lax.full_like(a[0], b), blocks, run.blank(monoid))
+        totals, within = self.target.accumulate(functools.partial(joined, monoid), start, blocks)
         if count != 1:
-            before = self._earlier(monoid, self._scan_of_blocks(monoid, totals, count), count, 1)
+            before = self._earlier(monoid, self._by_doubling(monoid, totals, count), count, 1)
             within = joined(monoid, jax.tree.map(lambda a: a[None], before), within)
         return tuple(map(in_line, within.parts))
 
@@ -178,12 +185,12 @@ class Prefixes(Reducer[PrefixPlan]):
         exists = along(at >= 0, axis, len(self.plan.shape))
         return found._replace(parts=blanked(monoid, found.parts, exists))
 
-    def _scan_of_blocks(self, monoid: Monoid, blocks: Run, count: Any) -> Run:
+    def _by_doubling(self, monoid: Monoid, blocks: Run, count: Any) -> Run:
         def reach_further(blocks: Run, turn: Array) -> Run:
             return joined(monoid, self._earlier(monoid, blocks, count, 1 << turn), blocks)
 
         most = count if known(count) else MAX_SIZE // PREFIX_BLOCK
-        return repeat(reach_further, blocks, (most - 1).bit_length())
+        return self.target.repeat(reach_further, blocks, (most - 1).bit_length())
 
     def count(self, mask: Array, dtype: np.dtype) -> Array:
         return super().count(mask, np.dtype(np.int32)).astype(dtype)
@@ -236,7 +243,46 @@ class XlaPrefixes(Prefixes):
 
 
 class GpuPrefixes(GpuMethod[PrefixPlan], XlaPrefixes):
-    pass
+    """Each turn of a loop would be several launches, so this unrolls its blocks.
+
+    One pass finds the totals of some short blocks, and those are scanned in the same way. A second
+    pass then walks along each block again, from the merge of all the blocks before it.
+    """
+
+    def along_axis(self, monoid: Monoid, run: Run) -> Parts:
+        axis, length = self.plan.axis, run.parts[0].shape[self.plan.axis]
+        if not known(length):
+            return super().along_axis(monoid, run)
+        if not isinstance(monoid, Op) and length * GPU_PREFIX_SHRINKING <= self.plan.shape[axis]:
+            return self._by_doubling(monoid, run, length).parts
+        width = min(length, GPU_PREFIX_BLOCK if isinstance(monoid, Op) else GPU_PREFIX_BLOCK // 2)
+        join = functools.partial(joined, monoid)
+        count = ceil_div(length, width)
+
+        def row(number: int) -> Run:
+            def of(a: Array, blank: Any) -> Array:
+                if a.shape[axis] == 1:
+                    return a
+                blocks = _in_blocks(a, blank, axis, count, width)
+                return lax.index_in_dim(blocks, number, axis + 1, keepdims=False)
+
+            return jax.tree.map(of, run, run.blank(monoid))
+
+        rows = list(map(row, range(width)))
+        if count > 1:
+            # Without the barrier, XLA finds each total again for every element of the next block.
+            totals = jax.tree.map(
+                lambda a: a if a.size == 1 else self.barrier(a), functools.reduce(join, rows)
+            )
+            each = zip(self.along_axis(monoid, totals), monoid.blank(run.parts), strict=True)
+            before = [
+                pad_axis(lax.slice_in_dim(a, 0, count - 1, axis=axis), b, 1, 0, axis)
+                for a, b in each
+            ]
+            rows[0] = join(totals._replace(parts=tuple(before)), rows[0])
+        found = zip(*(so_far.parts for so_far in itertools.accumulate(rows, join)), strict=True)
+        lines = (lax.collapse(jnp.stack(part, axis + 1), axis, axis + 2) for part in found)
+        return tuple(lax.slice_in_dim(line, 0, length, axis=axis) for line in lines)
 
 
 class CpuPrefixes(CpuMethod[PrefixPlan], XlaPrefixes):

@@ -15,7 +15,6 @@ from jaxops._kernels.core.indexing import (
     pad_axis,
     positions,
     scatter,
-    spare_rows,
     starts_of,
     take,
     with_rank,
@@ -24,7 +23,7 @@ from jaxops._kernels.core.monoids import Op, Parts, added
 from jaxops._kernels.core.thresholds import BOX_TILE, MAX_SAMPLES
 from jaxops._kernels.methods.base import GpuMethod, Method
 from jaxops._kernels.methods.sampling import Interval, Sampler, Slope
-from jaxops._plan.regions import RegionPlan
+from jaxops._plan.layout.regions import RegionPlan
 from jaxops._plan.sizes import ceil_div
 
 Slopes: TypeAlias = tuple[Slope, Slope]
@@ -56,7 +55,8 @@ class Regions(Method[RegionPlan]):
 
     def blend(self, x: Array, boxes: Boxes, slopes: Slopes) -> Array:
         """Each bin's weighted sum of pixels."""
-        spare = spare_rows()  # for JAX's own derivative, which scatters
+        # JAX's derivative of this gather is a scatter, which may need a spare row.
+        spare = self.target.spare_rows
         x = pad_axis(x, 0, spare, 0, 0) if spare else x
         x, weights = take(widened(x), boxes.image + spare, 0), self._dense(boxes, slopes)
 
@@ -66,8 +66,9 @@ class Regions(Method[RegionPlan]):
             rows = jnp.einsum("nih,nhwc->niwc", down, x, precision="highest")
             return jnp.einsum("njw,niwc->nijc", across, rows, precision="highest")
 
-        # Times a weight of 0, NaN and inf would reach bins that do not sample them. So each kind
-        # has a product of its own, which also gives its pixels their gradient.
+        # 0 times NaN or inf is NaN, so such a pixel would reach bins that do not sample it. Those
+        # pixels are therefore left out of the product. Each kind is then added to just the bins
+        # that do sample it, by a product that also gives it its gradient.
         y = product(jnp.where(jnp.isfinite(x), x, 0), weights)
         positive = [jnp.maximum(lax.stop_gradient(w), 1e-18) for w in weights]
         for found in (x == math.inf, x == -math.inf, jnp.isnan(x)):
@@ -80,7 +81,7 @@ class Regions(Method[RegionPlan]):
         g = widened(g)
         weights = (w.astype(g.dtype) for w in self._dense(boxes, slopes))
         images = jnp.einsum("nih,njw,nijc->nhwc", *weights, g, precision="highest")
-        spare = spare_rows()
+        spare = self.target.spare_rows
         return scatter(Op.SUM, images, boxes.image + spare, self.plan.shape[0] + spare)[spare:]
 
 
@@ -95,7 +96,11 @@ class Tiling(NamedTuple):
 
 @jax.custom_batching.custom_vmap
 def _most(counts: Array) -> Array:
-    """One count for a whole `vmap`. A loop with one for each example would copy its carry."""
+    """The largest count, also over a whole `vmap`.
+
+    If each example had its own, JAX would select between two copies of the loop's carry in each
+    turn.
+    """
     return counts.max(initial=0)
 
 
@@ -178,7 +183,7 @@ class TiledRegions(Regions):
             weights = weights.astype(total.dtype)[..., None]
             own = g if box is None else lax.dynamic_index_in_dim(g, box)
             sent = Op.SUM.masked(weights * widened(own)[None], weights != 0)
-            at = total.at[pixels + spare_rows()]
+            at = total.at[pixels + self.target.spare_rows]
             return at.add(sent, mode="promise_in_bounds", wrap_negative_indices=False)
 
         return self.walk(add, flat, tiling, slopes)
@@ -186,7 +191,7 @@ class TiledRegions(Regions):
     def blank(self, g: Array) -> Array:
         *pixels, channels = self.plan.shape
         return lax.full_like(
-            g, 0, wide_dtype(g.dtype), (spare_rows() + math.prod(pixels), channels)
+            g, 0, wide_dtype(g.dtype), (self.target.spare_rows + math.prod(pixels), channels)
         )
 
     def blend(self, x: Array, boxes: Boxes, slopes: Slopes) -> Array:
@@ -194,11 +199,14 @@ class TiledRegions(Regions):
 
     def unblend(self, g: Array, boxes: Boxes, slopes: Slopes) -> Array:
         flat = self.unblend_some(self.blank(g), g, self.tiling(boxes, slopes), slopes)
-        return flat[spare_rows() :].reshape(self.plan.shape)
+        return flat[self.target.spare_rows :].reshape(self.plan.shape)
 
 
 class GpuRegions(GpuMethod[RegionPlan], TiledRegions):
-    """The boxes go in step while many have tiles left. The rest then take turns of their own."""
+    """Each turn takes one tile of every box, for as long as many boxes have tiles left.
+
+    The few large boxes that remain then take turns of their own, with many tiles in each.
+    """
 
     def walk(self, visit: Callable[..., Array], total: Array, tiling: Any, slopes: Slopes) -> Array:
         walk = super().walk if self.has_few_samples else self._unevenly
@@ -207,7 +215,9 @@ class GpuRegions(GpuMethod[RegionPlan], TiledRegions):
     def _unevenly(self, visit: Any, total: Array, tiling: Any, slopes: Slopes) -> Array:
         slots = positions(tiling.tiles.shape[0])
         width, falling = slots[-1] + 1, -jnp.sort(-tiling.tiles)
-        # To stop after the tiles of the box in slot i leaves i boxes that need a turn or more.
+        # With the boxes in falling order, taking as many shared turns as box i has tiles leaves i
+        # boxes that need at least one turn of their own. This picks the i with the fewest turns in
+        # all.
         shared = _most(falling[jnp.argmin(falling + slots)])
         total = self.in_step(visit, total, tiling, slopes, shared)
         turns = ceil_div(jnp.maximum(tiling.tiles - shared, 0), width)
@@ -237,7 +247,7 @@ class CpuRegions(TiledRegions):
             return self.unblend_some(flat, *box, slopes), None
 
         flat, _ = lax.scan(add, self.blank(g), _one_by_one((g, self.tiling(boxes, slopes))))
-        return flat[spare_rows() :].reshape(self.plan.shape)
+        return flat[self.target.spare_rows :].reshape(self.plan.shape)
 
 
 def _one_by_one(arrays: Any) -> Any:

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.indexing import along, split_axis, take, take_in_order
+from jaxops._kernels.core.indexing import along, split_axis
 from jaxops._kernels.core.monoids import Op, added
 from jaxops._kernels.core.thresholds import MAX_COVERS, MAX_FUSED_RESIZE_READS, VECTOR_WIDTH
 from jaxops._kernels.methods.base import CpuMethod, Method
-from jaxops._plan.resizing import Resampling, ResizePlan, Stretch
+from jaxops._plan.layout.resizing import Resampling, ResizePlan, Stretch
 from jaxops._plan.sizes import known_product
 
 
@@ -52,15 +52,15 @@ def taps_of(stretch: Stretch, how: Resampling) -> Taps:
             (centre + side * radius * width + 0.5).astype(int).clip(0, length) for side in (-1, 1)
         )
         at = first + np.arange((stop - first).max())
-        weights = _kernel((at + 0.5 - centre) / width, radius, -0.5) * (at < stop)
+        weights = _filter((at + 0.5 - centre) / width, radius, -0.5) * (at < stop)
         return Taps(np.where(at < stop, at, -1), weights / weights.sum(1, keepdims=True))
     centre = number * step if how.align_corners else (number + 0.5) * step - 0.5
     centre = centre.clip(0, length - 1) if radius == 1 else centre
     at = np.floor(centre).astype(int) + np.arange(1 - radius, 1 + radius)
-    return Taps(at.clip(0, length - 1), _kernel(at - centre, radius, -0.75))
+    return Taps(at.clip(0, length - 1), _filter(at - centre, radius, -0.75))
 
 
-def _kernel(offset: np.ndarray, radius: int, a: float) -> np.ndarray:
+def _filter(offset: np.ndarray, radius: int, a: float) -> np.ndarray:
     """A triangle, or Keys' cubic whose slope at 1 is `a`."""
     d = abs(offset)
     if radius == 1:
@@ -70,10 +70,11 @@ def _kernel(offset: np.ndarray, radius: int, a: float) -> np.ndarray:
 
 
 class Resampler(Method[ResizePlan]):
-    read = staticmethod(take)
-
     def _in_order(self) -> list[Stretch]:
-        """Axes shrink first. The last, whose gathers are slowest, goes when the array is least."""
+        """The order of the axes, with those that shrink first.
+
+        Gathers along the last axis are the slowest, so it is resized while the array is smallest.
+        """
         shrinking = [s for s in self.plan.stretches if s.outputs <= s.length]
         return shrinking + [s for s in reversed(self.plan.stretches) if s.outputs > s.length]
 
@@ -116,4 +117,4 @@ class Resampler(Method[ResizePlan]):
 
 
 class CpuResampler(CpuMethod[ResizePlan], Resampler):
-    read = staticmethod(take_in_order)
+    pass

@@ -47,7 +47,8 @@ class Sampler(NamedTuple):
             centres = lax.broadcasted_iota(side.step.dtype, (1, count), 1) + 0.5
             return self._starts(side) + centres * side.step / count
 
-        # The pixels and the weights must come from one rounding of the points.
+        # Without the barrier, XLA computes the points once for the pixels and once for the weights.
+        # If those round to different sides of a whole number, a weight goes to the wrong pixel.
         found = lax.stop_gradient(self.barrier(points(side)))
         below = jnp.floor(jnp.clip(found, 0, self.length - 1))
 
@@ -67,7 +68,7 @@ class Sampler(NamedTuple):
     def reach(self, side: Interval) -> tuple[Array, Array]:
         """Each bin's first pixel, and how many from there on are enough for every bin."""
         first, gap, count = self._progression(side)
-        # The margin is for rounding.
+        # The 0.01 covers the rounding of the samples, which `by_pixel` computes again.
         lo, hi = (
             jnp.floor(jnp.clip(v, 0, self.length - 1))
             for v in (first - 0.01, first + (count - 1) * gap + 1.01)

@@ -9,10 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.indexing import repeat
 from jaxops._kernels.core.monoids import NOWHERE, Op, Parts, Term
 from jaxops._kernels.core.ranks import Quantile
-from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.methods.axes import Partition
 from jaxops._kernels.methods.base import GroupPlan, Reducer, Selection
 from jaxops._plan.filters import FilterPlan
@@ -39,7 +37,8 @@ class Sorting(Selection):
         return [rank for quantile in self.quantiles for rank in quantile.ranks(count)[:2]]
 
     def neighbours(self, x: Array, mask: Array | None, count: Array) -> Parts:
-        if is_portable():  # so that JAX's own derivative keeps the rule for ties
+        # JAX differentiates a portable sort itself, and only a stable one keeps our rule for ties.
+        if self.method.target.portable:
             return self.located(x, mask, count)[0]
         at = self.method.sort(x, mask)
         (last,) = at(count - 1)
@@ -61,7 +60,7 @@ class Sorting(Selection):
 
 
 class Counting(Sorting):
-    """For whole axes on CPU, which sums them many times in the time that one sort takes."""
+    """For whole axes on CPU, where XLA can count an axis many times while it sorts it once."""
 
     def _tally(self, keys: Array) -> Tally:
         keys = self.method.barrier(keys)
@@ -86,7 +85,7 @@ class Counting(Sorting):
 
 
 def _key_of_rank(method: Reducer[Any], tally: Tally, rank: Array, least: Array, bits: int) -> Array:
-    """Settle it one bit at a time, by counting the keys below a guess."""
+    """The key of a rank, found one bit at a time by counting the keys below a guess."""
 
     def refine(known: Parts, _: Array) -> Parts:
         lower, step = known
@@ -94,7 +93,9 @@ def _key_of_rank(method: Reducer[Any], tally: Tally, rank: Array, least: Array, 
         below = tally(Op.SUM, lambda key, guess: (key < guess).astype(np.int32), guess)
         return jnp.where(below <= rank, guess, lower), step >> 1
 
-    return repeat(refine, (least, jnp.asarray(2 ** (bits - 1) - 1, least.dtype)), bits)[0]
+    return method.target.repeat(
+        refine, (least, jnp.asarray(2 ** (bits - 1) - 1, least.dtype)), bits
+    )[0]
 
 
 def counted_neighbours(

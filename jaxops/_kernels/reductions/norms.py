@@ -23,12 +23,14 @@ from jaxops._plan import arguments
 def _lp(groups: Grouping, x: Array, *, p: Exponent) -> Array:
     x = Op.SUM.masked(x.astype(mean_dtype(x.dtype)), groups.mask)
     x = jnp.abs(groups.zero_unused(x)) if jnp.iscomplexobj(x) else x
-    groups = dataclasses.replace(groups, mask=None)  # a zero takes no part either
+    # The masked elements are now 0, which adds nothing to a norm.
+    groups = dataclasses.replace(groups, mask=None)
     if p.static == 1:
         return groups.sum(off_zero(jnp.abs, x))
     if p.static == 2 and groups.merges and groups.merges_cheaply:
         return fold(TwoNorm(), groups.without_empty(), x)
-    # A high power magnifies the difference between two roundings of one element.
+    # XLA may compute `x` twice, for its scale and for its power, and round it differently. A high
+    # power would magnify that difference, so `x` is stored.
     return _norm(groups, x if p.static else materialize(x), p, is_mean=False)
 
 

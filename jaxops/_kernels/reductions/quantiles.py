@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import float_dtype, mean_dtype
-from jaxops._kernels.core.indexing import multiply_divide, repeat
+from jaxops._kernels.core.indexing import multiply_divide
 from jaxops._kernels.core.monoids import NOWHERE, Op
 from jaxops._kernels.core.ranks import Interpolation, Quantile
 from jaxops._kernels.core.scaled import power_of_two_near
 from jaxops._kernels.core.settings import is_portable
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.order import Quantiles
 from jaxops._kernels.groups.partitions import Partition
@@ -93,7 +94,8 @@ def _weighted(groups: Partition, x: Array, quantiles: tuple[Quantile, ...]) -> l
 
         targets, bits = [target(coarse), target(fine)], most.bit_length()
         start = jnp.zeros_like(heaviest, np.int32), jnp.int32(1 << bits - 1)
-        found = jnp.where(first_nan < most, first_nan, repeat(refine, start, bits)[0])
+        found, _ = Target.current().repeat(refine, start, bits)
+        found = jnp.where(first_nan < most, first_nan, found)
         return groups.at(rows.at(found, origins).reshape(groups.plan.pooled_shape), x)
 
     shape = groups.plan.pooled_shape

@@ -111,4 +111,6 @@ arithmetic = functools.partial(
 
 def frequencies(weights: Array | None, dtype: np.dtype) -> Array | None:
     """Weights as floats, with NaN for a negative one."""
-    return None if weights is None else nan_where(weights < 0, weights.astype(dtype))
+    if weights is None:
+        return None
+    return nan_where(weights.astype(dtype) < 0, weights.astype(dtype))

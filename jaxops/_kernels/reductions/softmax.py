@@ -31,7 +31,9 @@ class Softmax(Routine[SegmentPlan, Reducer[SegmentPlan]]):
         def of(x: Array) -> Array:
             dtype, x = x.dtype, Op.MAX.masked(widened(x), mask)
             (peak,) = method.spread(Op.MAX, (method.reduce(Op.MAX, lax.stop_gradient, x),))
-            x = Op.MAX.masked(x, keep)  # only now, as the scatter drops what is in no segment
+            # The scatter has ignored the elements that are in no segment. From here on they need a
+            # mask.
+            x = Op.MAX.masked(x, keep)
             is_infinite_peak = jnp.isinf(x) & (x == peak)
             distance = jnp.where(is_infinite_peak, 0.0, x) - jnp.where(is_infinite_peak, 0.0, peak)
             weight = jnp.where(x == -math.inf, 0.0, jnp.exp(distance))

@@ -56,7 +56,8 @@ def _check_mean(options: Mapping[str, Any]) -> None:
 
 def _product(groups: Grouping, x: Array) -> Array:
     x = x.astype(sum_dtype(x.dtype))
-    if is_portable() or not jnp.issubdtype(x.dtype, jnp.inexact):  # the other reads bits
+    # `Product` reads the bits of floats, which a portable program may not do.
+    if is_portable() or not jnp.issubdtype(x.dtype, jnp.inexact):
         return fold(PlainProduct(), groups.without_empty(), x)
     info = jnp.finfo(wide_dtype(x.dtype))
     may_wrap = info.bits == 32 and groups.plan.most * info.maxexp >= FAR

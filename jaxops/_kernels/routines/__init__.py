@@ -1,1 +1,1 @@
-"""How JAX sees a kernel: its primitive, its derivative rules, and its compilation and sharding."""
+"""How JAX sees an op: its primitive, its derivative rules, and its compilation and sharding."""

@@ -1,4 +1,4 @@
-"""How a kernel is compiled and sharded."""
+"""How the program of an op is compiled and sharded."""
 
 import functools
 import inspect
@@ -15,14 +15,15 @@ from jaxops._kernels.core.settings import crosses_shards, is_portable, shards
 from jaxops._kernels.routines import onnx
 from jaxops._plan.errors import Function
 from jaxops._plan.filters import FilterPlan
-from jaxops._plan.patches import PatchPlan
+from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.plans import Plan
 from jaxops._plan.sizes import Shape, is_symbolic
 from jaxops._plan.windows import WindowPlan
 
-# While it is set, this is called with the plan, the input and the results of every kernel.
+# While it is set, this is called with the plan, the input and the results of every op.
 observer = jax.make_user_context(None)
-# Set for a function that closes over values of an explicit mesh, which no automatic code may touch.
+# Set for a user's function that closes over arrays of an explicit mesh. JAX refuses those inside
+# `auto_axes`, so the op then runs on arrays that are not split.
 stays_explicit = jax.make_user_context(False)
 
 
@@ -60,7 +61,7 @@ def op_program(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(plan: Plan, *arrays: Any, **options: Any) -> Any:
-        with observer(None):  # the kernels that this one calls are its own business
+        with observer(None):  # it is not told of the ops that this one calls
             results = run(plan, *arrays, **options)
         if observer.value is not None:
             observer.value(plan, arrays[0], results)
@@ -76,7 +77,9 @@ def jitted(function: Function) -> Function:
     cached = jax.jit(function, static_argnames=static)
 
     def call(*arrays: Any, fresh: bool = False, **options: Any) -> Any:
-        # No cache may keep what a function closes over, or what a converter has put in JAX's place.
+        # `jit` would cache a user's function with the values that it closes over, and a portable
+        # trace with the functions that a converter has swapped for JAX's. So neither goes through
+        # the cache.
         if not (fresh or is_portable()):
             return cached(*arrays, **options)
         run = functools.partial(function, **options)
@@ -99,12 +102,15 @@ def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:
             return run(plan, *arrays)
         spec = PartitionSpec(*plan.output_sharding(given))
         with jax.sharding.use_abstract_mesh(mesh):
-            if stays_explicit.value:  # where only arrays that are not split need no sharding rules
+            # Our gathers and reshapes have no sharding rules, which only arrays that are split
+            # need.
+            if stays_explicit.value:
                 plan, *arrays = jax.sharding.reshard((plan, *arrays), PartitionSpec())
                 return jax.sharding.reshard(run(plan, *arrays), spec)
             automatic = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=spec)
             if mesh.manual_axes:
-                # A `shard_map` cannot keep what is made in there for a gradient, nor its constants.
+                # Inside a `shard_map`, JAX fails on values and constants that `auto_axes` keeps for
+                # a backward pass. With the checkpoint, that pass computes them again instead.
                 automatic = jax.checkpoint(jax.jit(automatic), prevent_cse=False)
             return automatic(plan, *jax.tree.map(_on_current_mesh, arrays))
 
@@ -125,7 +131,11 @@ def _varying_in_float32(plan: Plan, arrays: Any) -> Any:
 
 
 def _on_current_mesh(a: Array) -> Array:
-    """`auto_axes` cannot send a gradient back to an array that was made before the mesh was set."""
+    """`a`, with the current mesh in its type.
+
+    `auto_axes` fails to send a gradient back to an array that was made before the mesh was set. Any
+    op gives its result the mesh, and XLA removes this one.
+    """
     if not jax.typeof(a).sharding.mesh.empty:
         return a
     return jax.lax.select(jnp.ones((), bool), a, a)

@@ -1,4 +1,4 @@
-"""A kernel rewritten, step by step, into what jax2onnx converts rightly and ONNX Runtime runs.
+"""An op rewritten, step by step, into what jax2onnx converts rightly and ONNX Runtime runs.
 
 ONNX Runtime has most operators for a few dtypes only, so values are held in those. What cannot be
 rewritten is refused here, while the model is traced, and so never gives other numbers.
@@ -26,7 +26,8 @@ from jaxops._kernels.core.settings import (
 from jaxops._plan.errors import BadValue
 from jaxops._plan.sizes import known, resized
 
-# While it traces, the converter puts functions of its own in their place, which promote otherwise.
+# While it traces, the converter replaces the functions of `jax.numpy` with its own, which promote
+# dtypes differently. These are the originals.
 JAX_NUMPY = {name: value for name, value in vars(jnp).items() if callable(value)}
 TAKE_BOOLS = ("and", "or", "not", "reduce_and", "reduce_or", "reshape", "squeeze", "transpose")
 # The converter has no rule for these, or none for a length that is symbolic.
@@ -217,7 +218,10 @@ def _div(a: Any, b: Any) -> Array:
 
 
 def _log1p(x: Any, **_: Any) -> Array:
-    """The converter rounds `1 + x`. Its logarithm over what is left of `x` varies slowly."""
+    """The converter computes `log(1 + x)`, which loses a small `x`.
+
+    This multiplies by the ratio of `x` to what the rounding left of it, which puts the loss back.
+    """
     rounded = 1 + x
     y = lax.log(rounded) * (x / (rounded - 1))
     return jnp.where(rounded == 1, x, jnp.where(rounded == np.inf, x, y))

@@ -1,4 +1,4 @@
-"""Routines: steps of a kernel whose method is chosen when the program is lowered.
+"""Routines: steps of an op whose method is chosen when the program is lowered.
 
 JAX sees a routine as one primitive. So its body may use anything that compiles, with no thought for
 `checkify`, and each platform lowers only its own method.
@@ -19,6 +19,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxops._kernels.core.indexing import varying_alike
 from jaxops._kernels.core.settings import ANY_SHARDS, Settings, is_portable
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.core.workarounds import CONFUSES_FILLS
 from jaxops._kernels.methods import choice
 from jaxops._kernels.methods.base import Method
@@ -44,7 +45,7 @@ class Routine(Generic[P, M]):
         """The results and their tangents. A tangent that is zero is `None`."""
         return with_tangent(functools.partial(self.inlined, plan), arrays, tangents)
 
-    def transpose(self, plan: P, cotangent: Array, *others: Any) -> Array:
+    def transpose(self, plan: P, cotangent: Any, *others: Any) -> Array:
         """The cotangent of the first array, for a routine that is linear in it."""
         raise NotImplementedError
 
@@ -136,14 +137,15 @@ def _run_eagerly(*leaves: Array, call: Call) -> list[Array]:
 
 
 def lowered(
-    platform: str | None, *leaves: Array, call: Call, allows_native: bool = False
+    platform: str | None, *leaves: Array, call: Call, allows_kernels: bool = False
 ) -> list[Array]:
     """What a call becomes on a platform."""
 
     def one_example(_: None, leaves: Any) -> list[Array]:
         plan, *arrays = call.arguments(leaves)
         dtype = jax.tree.leaves(arrays)[0].dtype
-        method = choice.method_for(plan, dtype, platform, allows_native=allows_native)
+        target = Target.current().on(platform, allows_kernels=allows_kernels)
+        method = choice.method_for(plan, dtype, target)
         return jax.tree.leaves(method.run(call.routine.body, *arrays))
 
     if CONFUSES_FILLS and call.settings.shards > 1:
@@ -158,17 +160,20 @@ def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> An
         settings = settings._replace(shards=devices)
     if for_export and devices == 1:  # such an export may be called on any sharding
         settings = settings._replace(shards=ANY_SHARDS)
-    # An export hands its platform and its sizes to each function, in integers of one width.
+    # An export passes its platform and its symbolic sizes to every function in it, as integers
+    # whose width depends on 64-bit mode. That mode must therefore be the export's, and not the
+    # call's, unless the call has 64-bit arrays.
     outer = settings._replace(x64=Settings.current().x64) if for_export else settings
     if all(a.dtype.itemsize <= 4 for a in (*context.avals_in, *context.avals_out)):
         settings = outer
-    # A compiled kernel is not in an export, and XLA would gather its operands onto every device.
-    allows_native = platform == "cpu" and devices == 1 and not for_export
+    # An export cannot hold a compiled kernel. On several devices, XLA cannot partition one, and
+    # would send all of its operands to every device.
+    allows_kernels = platform == "cpu" and devices == 1 and not for_export
 
     def body(*leaves: Array) -> list[Array]:
         with settings.restored():
             own = call._replace(settings=settings)
-            return lowered(platform, *leaves, call=own, allows_native=allows_native)
+            return lowered(platform, *leaves, call=own, allows_kernels=allows_kernels)
 
     # The primitives in the body may trace functions of their own while they are lowered.
     with outer.restored():

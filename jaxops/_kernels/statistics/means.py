@@ -41,7 +41,7 @@ class Rates(Monoid):
     """A weight, and sums that are still to be divided by it. The least weight serves them all."""
 
     def blank(self, parts: Parts) -> tuple[Any, ...]:
-        return 1 / jnp.finfo(parts[0].dtype).tiny, *super().blank(parts[1:])
+        return np.array(1 / jnp.finfo(parts[0].dtype).tiny), *super().blank(parts[1:])
 
     def merge(self, groups: Sequence[Parts]) -> Parts:
         least = functools.reduce(lax.min, [group[0] for group in groups])

@@ -71,7 +71,8 @@ class PowerNorm(Statistic):
     near_one: bool = False
     is_disjoint: bool = False
 
-    needs_exact_reads, has_two_passes = False, True  # its callers store `x` where that matters
+    # `reductions/norms.py` stores `x` beforehand for the exponents that need exact reads.
+    needs_exact_reads, has_two_passes = False, True
 
     def powers(self, elements: Elements) -> Powers:
         return AnyPowers(elements.parameter) if self.whole is None else WholePowers(self.whole)
@@ -95,10 +96,13 @@ class PowerNorm(Statistic):
         (own,) = groups.look_up(scale)
         if self.whole:
             return scale, groups.sum(term, x, own)
-        terms = term(x, own)  # once, since logarithms are too costly to repeat in a loop's taps
+        # This is computed outside the sum, which would otherwise repeat the logarithms in each
+        # slab.
+        terms = term(x, own)
         if not self.near_one:
             return scale, groups.sum(lambda _: terms, x)
-        # One sum does for both parts, if the powers above a half go in less 1, and are counted.
+        # Both the sum of the powers and the sum of the powers less 1 are wanted. One sum gives both
+        # accurately, if each power above a half goes in less 1, and those powers are counted.
         (half,) = groups.look_up(scale * 0.5 ** (1 / p))
         is_near = widened(x) > half
         terms = jnp.where(is_near, AnyPowers(p).power_less_one(abs(widened(x)), own), terms)
@@ -120,7 +124,10 @@ class PowerNorm(Statistic):
         return self.powers(elements).root(*summary[:2])
 
     def for_disjoint_groups(self) -> Statistic:
-        """For p below 1 a slope may overflow where its rate vanishes. One exponential does not."""
+        """For p below 1, one factor of the gradient may overflow while the other vanishes.
+
+        If no pulls have to be merged, the gradient can be one exponential, which does neither.
+        """
         return self if self.whole else dataclasses.replace(self, is_disjoint=True)
 
     def pulls(self, elements: Elements) -> Monoid:

@@ -41,7 +41,7 @@ class WholePowers(NamedTuple):
     p: int
 
     def scale(self, largest: Array) -> Array:
-        """Any number near the largest will do, so this one has a reciprocal."""
+        """Any number near the largest will do, so this picks one whose reciprocal is normal."""
         tiny = jnp.finfo(largest.dtype).tiny
         return jnp.clip(lax.stop_gradient(largest), tiny, 1 / tiny)
 
@@ -73,7 +73,7 @@ class AnyPowers(NamedTuple):
     p: Array
 
     def scale(self, largest: Array) -> Array:
-        """It cancels out of the result, and a derivative by it would take its square."""
+        """The scale cancels out of the result, so it gets no derivative, which could overflow."""
         return jnp.maximum(lax.stop_gradient(largest), 0)
 
     def no_scale(self, dtype: np.dtype) -> Any:

@@ -1,1 +1,1 @@
-"""Checking the arrays and functions that a user passes, and making them what kernels take."""
+"""Checking the arrays and functions that a user passes, and making them what programs take."""

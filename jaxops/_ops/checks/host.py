@@ -34,8 +34,8 @@ def taking_part(value: Any, mask: Any) -> np.ndarray | None:
     rank = max(found.ndim, keep.ndim)
     found, keep = (a.reshape(a.shape + (1,) * (rank - a.ndim)) for a in (found, keep != 0))
     # An entry that several elements share takes part if any of them does.
-    keep = keep.any(tuple(a for a in range(rank) if found.shape[a] == 1), keepdims=True)
-    return found[np.broadcast_to(keep, found.shape)]
+    shared = tuple(a for a in range(rank) if found.shape[a] == 1)
+    return found[np.broadcast_to(keep.any(shared, keepdims=True), found.shape)]
 
 
 def check_not_negative(name: str, value: Any, mask: Any, fix: str) -> None:

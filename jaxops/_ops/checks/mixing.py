@@ -7,6 +7,7 @@ axis of such a length is *marked*. Elementwise code keeps its marked axis, and n
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from jax.extend.core import Literal
 
 from jaxops._plan.errors import BadValue
@@ -59,7 +60,7 @@ def _marked(variable: Any) -> list[int]:
 def _mixes(step: Any) -> bool:
     name, marked = step.primitive.name, list(map(_marked, step.invars))
     if any(
-        isinstance(v, Literal) and not v.aval.shape and v.val in (ELEMENTS, RESULTS)
+        isinstance(v, Literal) and not np.ndim(v.val) and v.val in (ELEMENTS, RESULTS)
         for v in step.invars
     ):
         return True  # the length of the array, as in `total / len(x)`

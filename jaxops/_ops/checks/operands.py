@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxops._kernels.core.settings import is_portable
+from jaxops._kernels.core.thresholds import MAX_FOLDED
 from jaxops._kernels.routines import onnx
 from jaxops._kernels.routines.floors import at_least_one
 from jaxops._plan import arguments, filters
@@ -116,10 +118,8 @@ def ordered(value: Any, name: str = "x") -> Array:
 def pair(value: Any) -> tuple[Array, Array]:
     """Two real arrays, broadcast together."""
     if not isinstance(value, (tuple, list)) or len(value) != 2:
-        shape = f" of shape {value.shape}" if hasattr(value, "shape") else ""
-        raise BadType(
-            f"x is one {type(value).__name__}{shape}; pass a pair of arrays, as in (a, b)"
-        )
+        size = f" of shape {value.shape}" if hasattr(value, "shape") else ""
+        raise BadType(f"x is one {type(value).__name__}{size}; pass a pair of arrays, as in (a, b)")
     a, b = (ordered(entry) for entry in value)
     try:
         shape = jnp.broadcast_shapes(a.shape, b.shape)
@@ -128,6 +128,17 @@ def pair(value: Any) -> tuple[Array, Array]:
             f"x holds arrays of shapes {a.shape} and {b.shape}; pass two that broadcast together"
         ) from None
     return jnp.broadcast_to(a, shape), jnp.broadcast_to(b, shape)
+
+
+def _unless_folded(given: Any, found: Array) -> Array:
+    """`found`, with its values hidden from XLA if `given` is a large constant of a traced function.
+
+    XLA works out what depends only on constants while it compiles, in a slow interpreter. For a
+    million segment ids, that would take minutes.
+    """
+    if is_traced(given) or found.size <= MAX_FOLDED or is_portable():
+        return found
+    return jax.lax.optimization_barrier(found) if is_traced(jnp.zeros(())) else found
 
 
 def flags(value: Any, name: str = "mask") -> Array:
@@ -141,7 +152,7 @@ def flags(value: Any, name: str = "mask") -> Array:
             f"{name} has dtype {keep.dtype}, so it could mean several things; pass {name} > 0 for "
             f"{'a mask' if name == 'mask' else 'an array'} of 0 and 1{others}"
         )
-    return keep
+    return _unless_folded(value, keep)
 
 
 def resets(value: Any, plan: Plan) -> Array | None:
@@ -156,7 +167,11 @@ def mask(value: Any, plan: Plan) -> Array | None:
 
 
 def weights(value: Any, plan: Plan) -> Array | None:
-    return None if value is None else _per_element("weights", ordered(value, "weights"), plan)
+    if value is None:
+        return None
+    return _per_element(
+        "weights", _unless_folded(_on_host("weights", value), ordered(value, "weights")), plan
+    )
 
 
 def _per_element(name: str, found: Array, plan: Plan) -> Array:
@@ -174,7 +189,7 @@ def integers(name: str, value: Any, advice: str) -> Array:
     at = array(name, value)
     if at.dtype.kind not in "iu":
         raise BadType(f"{name} has dtype {at.dtype}; {advice}")
-    return at
+    return _unless_folded(value, at)
 
 
 def indices(value: Any, values: Array) -> Array:

@@ -103,7 +103,7 @@ def arrays_of(elements: Elements) -> dict[str, Array | None]:
     return series | decay | {"mask": elements.mask, "weights": elements.weights}
 
 
-def formula_of(statistic: Statistic, elements: Elements, min_count: int) -> dict[str, float]:
+def formula_of(statistic: Statistic, elements: Elements, min_count: int) -> dict[str, Any]:
     """The attributes from which a kernel makes its `Formula`."""
     found: dict[str, Any] = {"min_count": min_count}
     if isinstance(statistic, SecondMoment):

@@ -38,7 +38,7 @@ class NativeAxes(Native, CpuAxes):
         least = {"select": 2} | dict.fromkeys(("product", "moments"), thresholds.NATIVE_AXIS)
         return are_neighbours and length >= least.get(kernel, math.inf)
 
-    def call(self, kernel: str, *arguments: Any, **attributes: Any) -> Parts:  # type: ignore[override]
+    def call(self, kernel: str, *arguments: Any, **attributes: Any) -> Parts:
         shapes = self.plan.shape, self.plan.pooled_shape
         return library.call(kernel, "axes", self._span(), shapes, *arguments, **attributes)
 
@@ -56,7 +56,7 @@ class NativeSegments(Native, CpuSegments):
 
     def call(
         self, kernel: str, dtypes: Any, elements: Any, *others: Any, **attributes: Any
-    ) -> Parts:  # type: ignore[override]
+    ) -> Parts:
         plan = self.plan
         elements = {**elements, "ids": with_rank(plan.ids, len(plan.shape))}
         span, shapes = range(plan.axis, plan.axis + 1), (plan.shape, plan.pooled_shape)
@@ -90,7 +90,7 @@ class NativeSegments(Native, CpuSegments):
 
     def _longest(self) -> Array:
         ids = with_rank(self.plan.ids, len(self.plan.shape))
-        of_ids = NativeSegments(dataclasses.replace(self.plan, shape=ids.shape), self.barrier)
+        of_ids = NativeSegments(dataclasses.replace(self.plan, shape=ids.shape), self.target)
         return of_ids.count(library.everything(ids.shape), np.dtype(np.int32)).max()
 
     def count(self, mask: Array, dtype: np.dtype) -> Array:
@@ -122,7 +122,7 @@ class NativeWindows(Native, CpuWindows):
         longest = min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
         return kernel == "moments" and thresholds.NATIVE_READS * w.stride <= w.size <= longest
 
-    def call(self, kernel: str, *arguments: Any, shape: Any = None, **attributes: Any) -> Parts:  # type: ignore[override]
+    def call(self, kernel: str, *arguments: Any, shape: Any = None, **attributes: Any) -> Parts:
         w, shapes = cast(Window, self.window), (self.plan.shape, shape or self.plan.pooled_shape)
         attributes |= {"size": w.size, "stride": w.stride, "lo": w.lo, "outputs": w.outputs}
         return library.call(
@@ -162,7 +162,8 @@ class NativeWindows(Native, CpuWindows):
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         y, winners = super().arg_extremes(op, x, mask)
-        # XLA drops the winners, and the work of finding them, unless something else reads them.
+        # The compiled backward pass finds the winners again. Unless the indices are wanted, nothing
+        # then reads these, and XLA drops the work of finding them.
         return self.extremes(op, x, mask) if self._finds_winners_again(x) else y, winners
 
     def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
@@ -181,9 +182,9 @@ class NativePrefixes(Native, CpuPrefixes):
 
     def call(
         self, kernel: str, dtypes: Any, elements: Any, *others: Any, **attributes: Any
-    ) -> Parts:  # type: ignore[override]
+    ) -> Parts:
         plan = self.plan
-        flags = {"reverse": float(plan.reverse), "holds_in_gaps": float(plan.holds_in_gaps)}
+        flags: Any = {"reverse": float(plan.reverse), "holds_in_gaps": float(plan.holds_in_gaps)}
         elements, span = {**elements, "resets": plan.resets}, range(plan.axis, plan.axis + 1)
         return library.call(
             kernel,

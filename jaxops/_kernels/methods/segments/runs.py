@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._kernels.core.indexing import as_index, positions, repeat, scatter, take, with_rank
+from jaxops._kernels.core.indexing import as_index, positions, scatter, take, with_rank
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, blanked
 from jaxops._kernels.core.thresholds import RUN_BLOCK
 from jaxops._plan.sizes import MAX_SIZE, ceil_div, known
@@ -58,5 +58,5 @@ def merged_runs(method: Any, monoid: Monoid, ids: Array, parts: Parts) -> Parts:
     cut = ends.shape[0] - count
     runs, tails = (tuple(part[rows] for part in within) for rows in (slice(cut), slice(cut, None)))
     turns = ceil_div((blocks if known(blocks) else MAX_SIZE // width).bit_length(), 2)
-    runs, _ = repeat(quadruple_reach, (runs, jnp.int32(1)), turns)
+    runs, _ = method.target.repeat(quadruple_reach, (runs, jnp.int32(1)), turns)
     return extended(tails, run_ends, runs, positions(1) + 1)

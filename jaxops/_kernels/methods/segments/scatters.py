@@ -16,14 +16,13 @@ from jaxops._kernels.core.indexing import (
     pad_axis,
     positions,
     scatter,
-    spare_rows,
     starts_of,
     take,
     take_along,
     with_rank,
 )
 from jaxops._kernels.core.monoids import NOWHERE, Monoid, Op, Parts, Term, blanked
-from jaxops._kernels.core.settings import enable_x64, shards
+from jaxops._kernels.core.settings import enable_x64
 from jaxops._kernels.core.thresholds import MAX_ADDED_IN_TURN
 from jaxops._kernels.core.workarounds import keeping_nan
 from jaxops._kernels.methods.axes import Partition, Sorted
@@ -58,7 +57,7 @@ class Segments(Partition[SegmentPlan]):
         count = self.plan.count
         # If a sum came straight from the scatter, XLA would turn `a + sum` into a scatter onto `a`,
         # and a large `a` would round each small element away.
-        spare = 1 if op is Op.SUM else spare_rows()
+        spare = 1 if op is Op.SUM else self.target.spare_rows
 
         def row(ids: Array, parts: Parts) -> Parts:
             table = scatter(op, parts[0], ids + spare if spare else ids, count + spare)
@@ -91,7 +90,7 @@ class Segments(Partition[SegmentPlan]):
         if monoid is Op.SUM:
             return self.add_each(parts)
         if monoid is Op.MAX or monoid is Op.MIN:
-            if shards.value > 1:  # devices may have to merge their results, which drops NaN
+            if self.target.shards > 1:  # devices may have to merge their results, which drops NaN
                 return tuple(keeping_nan(self.scatter, monoid, part) for part in parts)
             return tuple(self.scatter(monoid, part) for part in parts)
         return self.merged(monoid, parts)
@@ -122,10 +121,15 @@ class Segments(Partition[SegmentPlan]):
         return blanked(monoid, found, members(self.plan))
 
     def look_up(self, y: Array, ids: Array) -> Array:
-        """The row of `y` for each id. JAX transposes this into a sum, which must be as `add` is."""
+        """The row of `y` for each id.
+
+        The transpose of a gather is a sum, so JAX's own derivative of this must be accurate too.
+        """
         if self.may_drift(y):
             return Accumulators.of(ids, self.plan.count).spread(y)
-        return take(pad_axis(y, 0, 1, 0, 0), ids + 1, 0) if spare_rows() else take(y, ids, 0)
+        return (
+            take(pad_axis(y, 0, 1, 0, 0), ids + 1, 0) if self.target.spare_rows else take(y, ids, 0)
+        )
 
     def gather_winners(self, winners: Winners, x: Array) -> Array:
         if self.plan.shape[self.plan.axis] == 0:
@@ -149,8 +153,9 @@ class XlaSegments(Segments):
         return take(y, ids, 0)
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
-        # A scatter has one operand, so the winner is found by a second read. That must be of the
-        # very same numbers.
+        # A scatter cannot carry a position along with a value. So the winner is found by reading
+        # `x` again and comparing it with the maxima, which needs both reads to give the same
+        # numbers.
         return self.barrier.with_materialized(lambda x: self._by_matching(op, x, mask), x)
 
     def _by_matching(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:

@@ -16,10 +16,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.indexing import full_along, repeat, unravelled
+from jaxops._kernels.core.indexing import full_along, unravelled
 from jaxops._kernels.core.monoids import Parts, Term
 from jaxops._kernels.core.ranks import Quantile
-from jaxops._kernels.core.settings import is_portable, shards
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.core.thresholds import CHUNK_COPIES
 from jaxops._kernels.methods.axes import XlaAxes
 from jaxops._kernels.methods.base import Selection
@@ -27,7 +27,7 @@ from jaxops._kernels.methods.patches import Patches
 from jaxops._kernels.methods.selection import Sorting, place_dtype
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.methods.windows.schedule import trimmed
-from jaxops._plan.patches import PatchPlan
+from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import Shape, ceil_div, interleaved, known, resized, tap_axes
 from jaxops._plan.windows import Window, WindowPlan
@@ -44,11 +44,12 @@ class Chunks:
     """A function of a chunk is given its plan first, in which each window is some whole axes."""
 
     def __init__(
-        self, plan: WindowPlan, cutter: Callable[[PatchPlan], Cutter], copies: int
+        self, plan: WindowPlan, cutter: Callable[[PatchPlan], Cutter], copies: int, target: Target
     ) -> None:
         """A chunk holds about so many `copies` of the input, and at least one."""
         self.plan, self._cutter = plan, lambda plan: cutter(PatchPlan(plan, ()))
-        self.turns, self.per_turn = _turns(plan, copies)
+        self.target = target
+        self.turns, self.per_turn = _turns(plan, copies, target)
 
     @property
     def has_surplus(self) -> bool:
@@ -81,8 +82,9 @@ class Chunks:
             pieces = _sliced(elements, at, {w.axis: w.length for w in inner.windows})
             return at_once(inner, pieces, self._results_at(inner, turn, results))
 
-        # A backward pass cuts each chunk out again, and so need not keep them all. Without the
-        # `jit`, `checkify` fails on a gather inside a checkpoint.
+        # With the checkpoint, a backward pass cuts each chunk out again, and so need not keep them
+        # all. The `jit` is there because `checkify` fails on a gather that is directly inside a
+        # checkpoint.
         chunk = jax.checkpoint(jax.jit(chunk), prevent_cse=False)
 
         def fill(found: Any, turn: Array) -> Any:
@@ -95,7 +97,7 @@ class Chunks:
             lambda y: jnp.broadcast_to(jnp.zeros_like(y).ravel()[:1].sum().astype(y.dtype), shape),
             example,
         )
-        found = repeat(fill, blanks, math.prod(self.turns))
+        found = self.target.repeat(fill, blanks, math.prod(self.turns))
         return jax.tree.map(lambda y: self._cutter(of_outputs).overlap(y).astype(y.dtype), found)
 
     def spread(self, function: Callable[..., Array], parts: Parts) -> Array:
@@ -117,7 +119,7 @@ class Chunks:
             return lax.dynamic_update_slice(total, sent, at)
 
         total = lax.full_like(widened(parts[0]), 0, shape=_rows(blocks).shape)
-        return self._cutter(blocks).overlap(repeat(add, total, math.prod(self.turns)))
+        return self._cutter(blocks).overlap(self.target.repeat(add, total, math.prod(self.turns)))
 
     def _plans(self) -> tuple[WindowPlan, WindowPlan, WindowPlan]:
         """The blocks of elements, the blocks of outputs, and the windows of a chunk in each."""
@@ -129,8 +131,8 @@ class Chunks:
             each, whole = turns * few, ceil_div(w.outputs, turns * few)
             if not known(whole):
                 whole = jax.core.max_dim(whole, 1)
-            elif whole > 4 * shards.value:  # so that devices share them evenly
-                whole += -whole % shards.value
+            elif whole > 4 * self.target.shards:  # so that devices share them evenly
+                whole += -whole % self.target.shards
             width, length = (w._replace(outputs=n).span for n in (each, few))
             blocks.append(w._replace(size=width, stride=each * w.stride, dilation=1, outputs=whole))
             of_outputs.append(Window(w.axis, w.outputs, each, each, 1, 0, 0, whole))
@@ -163,10 +165,10 @@ class SortedChunks(Selection):
     def __init__(
         self, method: Windows, quantiles: Sequence[Quantile], patches: type[Patches]
     ) -> None:
-        self.dtype, barrier = place_dtype(method.plan), method.barrier
+        self.dtype, target = place_dtype(method.plan), method.target
         plan = method.plan._replace(windows=tuple(map(trimmed, method.plan.windows)))
-        self.chunks = Chunks(plan, lambda plan: patches(plan, barrier), CHUNK_COPIES)
-        self.sorting = lambda rows: Sorting(XlaAxes(rows, barrier), quantiles)
+        self.chunks = Chunks(plan, lambda plan: patches(plan, target), CHUNK_COPIES, target)
+        self.sorting = lambda rows: Sorting(XlaAxes(rows, target), quantiles)
 
     def _map(self, operation: Callable[..., Any], elements: Any, results: Any) -> Any:
         def of_chunk(rows: ReducePlan, elements: Any, results: Any) -> Any:
@@ -188,15 +190,15 @@ class SortedChunks(Selection):
         return self.chunks.spread(lambda rows, own: self.sorting(rows).scatter(own, term), parts)
 
 
-def _turns(plan: WindowPlan, room: int) -> tuple[list[int], list[int]]:
+def _turns(plan: WindowPlan, room: int, target: Target) -> tuple[list[int], list[int]]:
     """For each axis, the number of turns, and how many windows of a block each takes."""
     sized = [w for w in plan.windows if known(w.length)]
-    is_whole = is_portable() or math.prod(w.outputs * w.size / w.span for w in sized) < 1
+    is_whole = target.portable or math.prod(w.outputs * w.size / w.span for w in sized) < 1
     turns, per_turn = [], []
     for w in reversed(plan.windows):
         covers = 1 if is_whole else ceil_div(w.extent, w.stride)
         covers = min(covers, w.outputs) if known(w.outputs) else covers
-        if shards.value > 1:  # powers of two make blocks that line up with most shards
+        if target.shards > 1:  # powers of two make blocks that line up with most shards
             covers, room = (1 << n.bit_length() - 1 for n in (covers, room))
         turns.append(ceil_div(covers, room))
         per_turn.append(ceil_div(covers, turns[-1]))

@@ -26,54 +26,64 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
     extremes = Windows._folded_extremes
 
     def shifts(self, stage: Stage, slide: Slide) -> bool:
-        # Gathers on two axes share index vectors, which XLA then reloads in the inner loop.
+        # If both axes of a stage are gathered, XLA stores their indices and loads them again in the
+        # inner loop. So the last axis of such a stage is shifted.
         crowded = len(stage) > 1 and slide is stage[-1]
         return known(slide.length) and (slide.innermost or crowded)
 
     def _narrow_branches(self, stage: Stage, x: Array) -> int:
-        """The shifts that leave a narrow `x`. AVX2 cannot mask such loads, so they stall a loop."""
+        """How many shifts run off the end of an `x` that has fewer than 32 bits.
+
+        AVX2 has no masked load for such a dtype, so each of those keeps a loop from being
+        vectorised.
+        """
         shifted = [s for s in stage if self.shifts(stage, s) and x.dtype.itemsize < 4]
         return sum(len(s.in_range(tap)) < s.outputs for s in shifted for tap in s.taps)
 
     def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
         parts = super()._parts(term, arrays)  # which are widened
-        # A fold is short enough for LLVM to hoist one branch out of.
+        # LLVM can move one such branch out of the loop. With more, it is faster to store the
+        # widened parts first.
         stalls = self._narrow_branches(self.winner_stages()[0], arrays[0]) > 1
         return self._materialized(parts) if stalls else parts
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        if not isinstance(monoid, Op) or not self._suits_library(monoid):
+        if not isinstance(monoid, Op) or not self._suits_builtin(monoid):
             return super().fold(monoid, term, *arrays)
-        library = XlaWindows(self.plan, self.barrier)
-        return library.fold(monoid, lambda *parts: parts, *self._parts(term, arrays))
+        builtin = XlaWindows(self.plan, self.target)
+        return builtin.fold(monoid, lambda *parts: parts, *self._parts(term, arrays))
 
-    def _suits_library(self, op: Op) -> bool:
+    def _suits_builtin(self, op: Op) -> bool:
         *others, w = self.plan.windows
         is_last = all(size == 1 for size in self.plan.shape[w.axis + 1 :])
         if others or not self.plan.stays_inside or w.dilation > 1:
             return False
         if op is Op.SUM and not is_innermost(self.plan.shape, w.axis):
-            return thresholds.MAX_AXIS_TAPS < w.size <= thresholds.LIBRARY_TAPS
+            return thresholds.MAX_AXIS_TAPS < w.size <= thresholds.BUILTIN_TAPS
         return (
             is_last
-            and thresholds.LIBRARY_STRIDE
+            and thresholds.BUILTIN_STRIDE
             <= w.stride
             <= w.size
-            <= thresholds.LIBRARY_READS * w.stride
+            <= thresholds.BUILTIN_READS * w.stride
         )
 
     def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
         if not isinstance(monoid, Op):
             return self.each_part(functools.partial(super().fold_stage, monoid, stage), parts)
-        for slide in stage:  # XLA fuses the axes into one loop, with fewer branches this way
+        # XLA fuses these into one loop, which has fewer branches than if each tap read all the
+        # axes.
+        for slide in stage:
             taps = [Tap(slide, tap, self.shifts(stage, slide)) for tap in slide.taps]
-            parts = monoid.merge([read([tap], parts, monoid.blank(parts)) for tap in taps])
+            parts = monoid.merge(
+                [read(self.target, [tap], parts, monoid.blank(parts)) for tap in taps]
+            )
         return parts
 
     def spread_stage(
         self, monoid: Monoid, stage: Stage, parts: Parts, term: Callable[..., Parts]
     ) -> Parts:
-        spread = functools.partial(spreading.spread, self.barrier, monoid, stage, term=term)
+        spread = functools.partial(spreading.spread, self.target, monoid, stage, term=term)
         return spread(parts) if isinstance(monoid, Op) else self.each_part(spread, parts)
 
     def stage_winners(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
@@ -83,7 +93,8 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
             return self.barrier.with_materialized(
                 functools.partial(self._by_matching, op, stage, first), x
             )
-        # The barrier parts their reads, which XLA would otherwise store to share.
+        # Both loops read the same taps, so XLA would store each tap to share it. The barrier makes
+        # one loop's input look like another array.
         _, winner = super().stage_winners(op, stage, lax.optimization_barrier(x), first)
         return self._values(op, stage, x), self.barrier(winner)
 
@@ -91,11 +102,15 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         return self.barrier(self.fold_stage(op, stage, (widened(x),))[0].astype(x.dtype))
 
     def _by_matching(self, op: Op, stage: Stage, first: Array, x: Array) -> tuple[Array, Array]:
-        """For a stored `x`. Short rows do not vectorise, and there a knockout's selects branch."""
+        """Find each winner as the first tap that equals the extreme, for an `x` that is stored.
+
+        This is for loops that LLVM does not vectorise. There each comparison of a knockout would
+        become a branch, which random input mispredicts.
+        """
         y, x = self._values(op, stage, x), lax.optimization_barrier(x)
         numbers = []
         for number, taps in enumerate(each_tap(stage, self.shifts)):
-            value = widened(read(taps, (x,), op.blank((x,)))[0])
+            value = widened(read(self.target, taps, (x,), op.blank((x,)))[0])
             matches = (value == widened(y)) | (value != value)
             numbers.append(jnp.where(matches, np.int32(number), np.int32(NO_WINNER)))
         return y, lax.max(functools.reduce(lax.min, numbers), first).astype(np.uint8)

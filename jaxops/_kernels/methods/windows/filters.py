@@ -1,21 +1,26 @@
 """Windows that have a footprint or tap weights, and so cannot be pooled one axis at a time."""
 
+import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core import thresholds
-from jaxops._kernels.core.barriers import NoBarrier
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.indexing import along, as_index, positions, unravelled
+from jaxops._kernels.core.indexing import along, as_index, flat_positions, positions, unravelled
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
-from jaxops._kernels.core.settings import shards
+from jaxops._kernels.methods.axes import XlaAxes
 from jaxops._kernels.methods.base import CpuMethod, GpuMethod, Operand, Reducer, Winners
+from jaxops._kernels.methods.patches import Patches
+from jaxops._kernels.methods.windows.chunks import Chunks
 from jaxops._kernels.methods.windows.sweeps import Sweep
 from jaxops._plan.filters import FilterPlan
+from jaxops._plan.reductions import ReducePlan
+from jaxops._plan.sizes import known
 
 
 class Filters(Reducer[FilterPlan]):
@@ -27,7 +32,7 @@ class Filters(Reducer[FilterPlan]):
 
     @property
     def sweep(self) -> Sweep:
-        return Sweep(self.plan, self.barrier, self.unrolled)
+        return Sweep(self.plan, self.target, self.unrolled)
 
     def _full(self, like: Array, fill: Any, shape: Any) -> Array:
         lengths = [
@@ -122,6 +127,75 @@ class GpuFilters(GpuMethod[FilterPlan], Filters):
 
     @property
     def sweep(self) -> Sweep:
-        """One kernel reads the padding as it goes."""
-        is_one_kernel = self.plan.taps <= self.unrolled and shards.value == 1
-        return Sweep(self.plan, NoBarrier() if is_one_kernel else self.barrier, self.unrolled)
+        """If all the taps fuse into one launch, that pads as it reads, and stores nothing."""
+        is_one_launch = self.plan.taps <= self.unrolled and self.target.shards == 1
+        return Sweep(
+            self.plan, self.target.with_barrier() if is_one_launch else self.target, self.unrolled
+        )
+
+
+def are_far_apart(plan: FilterPlan) -> bool:
+    windows = plan.pool.windows
+    if plan.taps <= thresholds.MAX_UNROLLED_TAPS or not known(*plan.shape):
+        return False
+    is_inside = all(w.size <= w.length for w in windows)  # or the copies would be mostly padding
+    return is_inside and math.prod(w.stride for w in windows) >= thresholds.COPIED_FILTER_STRIDE
+
+
+class SparseFilters(Filters):
+    """For many taps at a long stride, where a sweep would pass over the whole input for each tap.
+
+    Few such windows cover any one element, so they are copied out, a chunk at a time.
+    """
+
+    extremes = Filters._folded_extremes
+
+    @property
+    def unrolled(self) -> float:
+        return thresholds.MAX_UNROLLED_TAPS
+
+    def _chunks(self, like: Array) -> Chunks:
+        """Those of an array that has length 1 wherever `like` broadcasts."""
+        pool = self.plan.pool.narrowed(
+            {a for a, n in enumerate(like.shape) if n == 1} - {*self.plan.axes}
+        )
+        # JAX differentiates `tap_products`, and has no rule for the loop that a fence is.
+        cutter = functools.partial(Patches, target=self.target.with_barrier())
+        return Chunks(pool, cutter, thresholds.FORM_CHUNK_COPIES, self.target)
+
+    def _taps(self, rows: ReducePlan) -> tuple[Array, Array | None]:
+        """The number of each tap of a chunk, and whether it is in the footprint."""
+        numbers, footprint = flat_positions(rows.shape, rows.axes), self.plan.footprint
+        return numbers, None if footprint is None else jnp.reshape(
+            np.array(footprint), numbers.shape
+        )
+
+    def _merged(self, op: Op, term: Term, x: Array) -> Array:
+        def of_chunk(rows: ReducePlan, copies: Any, _: Any) -> Array:
+            numbers, in_footprint = self._taps(rows)
+            terms = op.masked(
+                op.masked(widened(term(numbers, copies[0])[0]), copies[1]), in_footprint
+            )
+            return XlaAxes(rows, self.target).reduce(op, lambda a: a, terms)
+
+        chunks = self._chunks(x)
+        return chunks.map(of_chunk, (x, chunks.real(None)))
+
+    def add_back(self, term: Term, g: Array, *others: Array) -> Array:
+        def of_chunk(rows: ReducePlan, parts: Parts) -> Array:
+            numbers, in_footprint = self._taps(rows)
+            return Op.SUM.masked(term(numbers, *parts)[0], in_footprint)
+
+        return self._chunks(g).spread(of_chunk, (g, *others))
+
+    def tap_products(self, x: Array, g: Array) -> Array:
+        def total(weights: Array) -> Array:
+            def of_chunk(rows: ReducePlan, x: Array, g: Array) -> Array:
+                numbers, in_footprint = self._taps(rows)
+                terms = Op.SUM.masked(Op.SUM.masked(widened(x) * widened(g), g != 0), in_footprint)
+                return (terms * weights.reshape(numbers.shape)).sum(rows.axes, keepdims=True)
+
+            return self._chunks(x).map(of_chunk, x, g).sum()
+
+        y, backward = jax.vjp(total, lax.full_like(widened(x), 0, shape=(self.plan.pool.taps,)))
+        return backward(lax.full_like(y, 1))[0]

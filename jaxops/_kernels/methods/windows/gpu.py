@@ -7,7 +7,6 @@ from jax import Array
 
 from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.monoids import Monoid, Op
-from jaxops._kernels.core.settings import shards
 from jaxops._kernels.methods.base import GpuMethod
 from jaxops._kernels.methods.windows.schedule import Stage, one_stage
 from jaxops._kernels.methods.windows.xla import XlaWindows
@@ -15,7 +14,7 @@ from jaxops._plan.windows import WindowPlan
 
 
 class GpuWindows(GpuMethod[WindowPlan], XlaWindows):
-    """As few kernels as can be, since each costs a pass over memory."""
+    """As few launches as can be, since each costs a pass over memory."""
 
     def _taps(self) -> int:
         return math.prod(w.size for w in self._windows())
@@ -25,17 +24,19 @@ class GpuWindows(GpuMethod[WindowPlan], XlaWindows):
             self._taps() <= thresholds.MAX_SPARSE_TAPS
             and self._reads() <= thresholds.MAX_SPARSE_READS
         )
-        # Slices fuse into one kernel with several outputs, and their reducer may see any array.
+        # Other monoids go by slices. Those also fuse into one launch, and unlike the reducer of a
+        # `reduce_window` they may read further arrays, such as an exponent.
         is_plain = isinstance(monoid, Op) and super().takes(monoid)
         return is_plain and (self._taps() <= thresholds.MAX_FUSED_TAPS or is_sparse)
 
     def takes_back(self, monoid: Monoid) -> bool:
-        # That window also tests every hole that the stride leaves.
+        # Spreading sets the outputs a stride apart, and the window also visits the holes between
+        # them. So it gains nothing from a long stride.
         return super().takes_back(monoid) and self._taps() <= thresholds.MAX_FUSED_TAPS
 
     def winner_stages(self) -> list[Stage]:
         # Across devices each tap sends a border of its own, so a long window goes in stages.
-        is_short = shards.value == 1 or all(
+        is_short = self.target.shards == 1 or all(
             w.size <= thresholds.MAX_AXIS_TAPS for w in self.plan.windows
         )
         fits = is_short and self.plan.taps <= thresholds.MAX_FUSED_TAPS

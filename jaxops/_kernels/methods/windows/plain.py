@@ -12,7 +12,6 @@ from jax import Array, lax
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term, blanked, ignores_repeats, select
-from jaxops._kernels.core.settings import is_for_onnx, is_portable
 from jaxops._kernels.methods.base import Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.schedule import (
     Slide,
@@ -36,7 +35,7 @@ class Windows(Reducer[WindowPlan]):
     """
 
     def may_reread_operand(self, mask: Array | None) -> bool:
-        """A TPU does without a mask, and a compiled kernel along one axis."""
+        """A TPU does so if there is no mask, and a compiled kernel if one axis is pooled."""
         return mask is None or sum(w.size > 1 for w in self.plan.windows) == 1
 
     def shifts(self, stage: Stage, slide: Slide) -> bool:
@@ -45,14 +44,18 @@ class Windows(Reducer[WindowPlan]):
 
     def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
         blank = monoid.blank(parts)
-        return monoid.merge([read(taps, parts, blank) for taps in each_tap(stage, self.shifts)])
+        return monoid.merge(
+            [read(self.target, taps, parts, blank) for taps in each_tap(stage, self.shifts)]
+        )
 
     def spread_stage(
         self, monoid: Monoid, stage: Stage, parts: Parts, term: Callable[..., Parts]
     ) -> Parts:
         """For each input, merge `term(tap number, *parts)` of the windows that hold it."""
         sent = [(taps, term(number, *parts)) for number, taps in enumerate(each_tap(stage))]
-        return monoid.merge([place(taps, some, monoid.blank(some)) for taps, some in sent])
+        return monoid.merge(
+            [place(self.target, taps, some, monoid.blank(some)) for taps, some in sent]
+        )
 
     def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
         return tuple(full_along(part, self.plan.shape, self.plan.axes) for part in term(*arrays))
@@ -99,22 +102,29 @@ class Windows(Reducer[WindowPlan]):
         return super().winner_types() + taps if are_large_tiles(self.plan) else taps
 
     def stage_winners(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
-        """Each window's extreme and its winning tap, given its `first` real tap.
+        """Each window's extreme and the number of its winning tap.
 
-        In a knockout, the later tap wins only by beating the earlier. So there is always one
-        winner, however the input is rounded. Padding wins only a tie, which `first` mends.
+        The taps play a *knockout*: in each pair, the later wins only if it beats the earlier. So
+        there is always one winner, even if XLA rounds two reads of an element differently. Padding
+        can win only by a tie with a real tap, and is then replaced by `first`, the window's first
+        real tap.
         """
         blank, players = op.blank((x,)), []
         for number, taps in enumerate(each_tap(stage, self.shifts)):
-            # XLA fuses a shift only if it has one reader, which is what the mirror is for.
-            players.append((_mirror(widened(read(taps, (x,), blank)[0])), np.int32(number)))
+            # XLA fuses a shifted slice into a loop only if one op reads it, and a knockout reads
+            # each value several times. So the slice is read once, by a negation, and the knockout
+            # looks for the opposite extreme of the negated values.
+            players.append(
+                (_negated(widened(read(self.target, taps, (x,), blank)[0])), np.int32(number))
+            )
         best, winner = _knockout(Op.MIN if op is Op.MAX else Op.MAX, players)
         winner = jnp.broadcast_to(jnp.where(winner < first, first, winner), best.shape)
-        return _mirror(best).astype(x.dtype), winner.astype(np.uint8)
+        return _negated(best).astype(x.dtype), winner.astype(np.uint8)
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         x, winners = op.masked(x, mask), []
-        # Only dilation and unknown lengths can leave a block in a window with padding alone.
+        # `_first_inside` assumes that a block's taps are real from some tap on. With dilation or an
+        # unknown length, a block may hold only padding, so the real taps are tracked as for a mask.
         if mask is None and any(w.dilation > 1 or not known(w.length) for w in self.plan.windows):
             mask = jnp.ones((1,) * x.ndim, bool)
         real = None if mask is None else full_along(mask, self.plan.shape, self.plan.axes)
@@ -125,17 +135,22 @@ class Windows(Reducer[WindowPlan]):
                 first = self.barrier(self._first_real(stage, real))
                 real = first != NO_WINNER
             best, winner = self.stage_winners(op, stage, x, first)
-            if is_portable() and not is_for_onnx():  # JAX's own derivative must follow `first` too
+            if self.target.portable and not self.target.is_for_onnx:
+                # JAX differentiates a portable program itself. It would follow the knockout, and
+                # might send the gradient to padding that `first` has replaced.
                 best = self._picked(stage, winner, x, op.identity(x.dtype))
             x = best
             winners.append(winner)
-        # A method with fewer stages fills the end of the winners. XLA drops the rest.
+        # Every method must return winners of the same shapes. One that has fewer stages puts zeros
+        # in the first places, which nothing reads and XLA drops.
         unused = self.winner_types()[: len(self.winner_types()) - len(winners)]
         return x, (*(lax.full_like(x, 0, s.dtype, s.shape) for s in unused), *winners)
 
     def _first_real(self, stage: Stage, real: Array) -> Array:
         numbers = [
-            jnp.where(read(taps, (real,), [False])[0], np.int32(number), np.int32(NO_WINNER))
+            jnp.where(
+                read(self.target, taps, (real,), [False])[0], np.int32(number), np.int32(NO_WINNER)
+            )
             for number, taps in enumerate(each_tap(stage, self.shifts))
         ]
         return functools.reduce(lax.min, numbers)
@@ -155,7 +170,9 @@ class Windows(Reducer[WindowPlan]):
     def _picked(self, stage: Stage, winner: Array, x: Array, fill: Any) -> Array:
         picked = lax.full_like(winner, fill, x.dtype)
         for number, taps in enumerate(each_tap(stage, self.shifts)):
-            picked = jnp.where(winner == np.uint8(number), read(taps, (x,), [fill])[0], picked)
+            picked = jnp.where(
+                winner == np.uint8(number), read(self.target, taps, (x,), [fill])[0], picked
+            )
         return picked
 
     def indices(self, winners: Winners) -> Array:
@@ -173,7 +190,7 @@ class Windows(Reducer[WindowPlan]):
         return g
 
 
-def _mirror(x: Array) -> Array:
+def _negated(x: Array) -> Array:
     """Reverse the order of the values, exactly."""
     return lax.neg(x) if jnp.issubdtype(x.dtype, jnp.floating) else lax.bitwise_not(x)
 

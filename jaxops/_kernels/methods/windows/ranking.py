@@ -36,7 +36,7 @@ class Sweeping(Selection):
         if isinstance(plan, WindowPlan):
             plan = FilterPlan(plan._replace(windows=tuple(map(trimmed, plan.windows))))
         self.method, self.barrier, self.plan = method, method.barrier, plan.pool
-        self.sweep = Sweep(plan, method.barrier, unrolled)
+        self.sweep = Sweep(plan, method.target, unrolled)
         super().__init__([quantile._replace(most=plan.taps) for quantile in quantiles])
 
     def needs_upper(self, quantile: Quantile, mask: Array | None) -> bool:
@@ -92,7 +92,8 @@ class Network(Sweeping):
             upper_place = min(place + self.needs_upper(quantile, mask), len(wires) - 1)
             if not self.sweep.is_ragged(mask):
                 return _ranked(wires, place, upper_place)
-            # Missing elements go to either end, so that the lower neighbour keeps its place.
+            # The network finds one fixed place. So just enough of the missing elements count as
+            # -inf to bring the lower neighbour to that place, and the others count as inf.
             ranks, low = quantile.ranks(count), Op.MAX.identity(wires[0].dtype)
             room = place - ranks.lower
             reals = each(self.sweep.real(mask))
@@ -153,7 +154,11 @@ class Bisection(Sweeping):
         return counted_neighbours(self.method, self.quantiles, self._tally, x, mask, count)
 
     def scatter(self, parts: Parts, term: Term) -> Array:
-        """Tap by tap. With each axis folded at its stride, a tap falls on one column."""
+        """A loop that adds one tap of every window in each turn.
+
+        With each axis reshaped into rows as long as its stride, that tap is one column of the
+        total.
+        """
         windows, shape = self.plan.windows, self.plan.shape
         by_axis = {w.axis: w for w in windows}
 
@@ -188,7 +193,7 @@ class TransposedBisection(Selection):
         self.order = sorted(range(len(plan.shape)), key=lambda axis: axis in plan.axes)
         windows = tuple(w._replace(axis=self.order.index(w.axis)) for w in plan.windows)
         moved = WindowPlan(tuple(plan.shape[axis] for axis in self.order), windows)
-        self.inner = Bisection(type(method)(moved, method.barrier), quantiles, 0)
+        self.inner = Bisection(type(method)(moved, method.target), quantiles, 0)
 
     def _moved(self, function: Callable[..., Any], *arrays: Any) -> Any:
         barrier = self.inner.barrier

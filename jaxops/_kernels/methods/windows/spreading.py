@@ -20,15 +20,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import (
-    along,
-    as_index,
-    flat_positions,
-    positions,
-    take,
-    take_in_order,
-)
+from jaxops._kernels.core.indexing import along, as_index, flat_positions, positions, take
 from jaxops._kernels.core.monoids import Monoid, Parts, Term, blanked
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.core.thresholds import VECTOR_WIDTH
 from jaxops._kernels.methods.windows.margins import with_fill
 from jaxops._kernels.methods.windows.schedule import Slide, Stage
@@ -36,22 +30,20 @@ from jaxops._kernels.methods.windows.taps import Tap, each_tap, read
 from jaxops._plan.sizes import ceil_div, known, resized
 
 
-def spread(
-    barrier: Callable[[Array], Array], monoid: Monoid, stage: Stage, outputs: Parts, term: Term
-) -> Parts:
+def spread(target: Target, monoid: Monoid, stage: Stage, outputs: Parts, term: Term) -> Parts:
     """For each input element, merge `term(number, *outputs)` over its windows.
 
     `number` is that of the tap through which the window sees the element, and may be an array.
     """
     shape = resized(outputs[0].shape, {slide.axis: slide.length for slide in stage})
     example = jax.eval_shape(functools.partial(term, 0), *outputs)
-    blank = monoid.blank(example)
+    blank, barrier = monoid.blank(example), target.barrier
 
     def nothing(shape: Any) -> Parts:
         return tuple(lax.full_like(outputs[0], fill, fill.dtype, shape) for fill in blank)
 
     def shifted(number: int, taps: list[Tap]) -> Parts:
-        return read(taps, outputs, blank, functools.partial(term, number))
+        return read(target, taps, outputs, blank, functools.partial(term, number))
 
     if 0 in shape or 0 in outputs[0].shape:
         return nothing(shape)
@@ -67,7 +59,7 @@ def spread(
             return monoid.merge(terms) if terms else nothing(counts)
 
         return tuple(_unravelled(barrier, stage, part, shape) for part in _woven(stage, phase))
-    covers = _covers(stage, outputs)
+    covers = _covers(target, stage, outputs)
     return monoid.merge([blanked(monoid, term(c.number, *c.outputs), c.exists) for c in covers])
 
 
@@ -144,7 +136,8 @@ def _unravelled(barrier: Callable[[Array], Array], stage: Stage, woven: Array, s
     rounded = resized(shape, {s.axis: ceil_div(s.length, s.stride) * s.stride for s in stage})
     if rounded == shape:
         return woven.reshape(shape)
-    # Fused with the crop, the loop would run over the woven axis and divide to find its phase.
+    # Without the barrier, XLA fuses the weaving into the crop. That loop has to divide each
+    # position by the stride to find its phase, and does not vectorise.
     return lax.slice(barrier(woven).reshape(rounded), (0,) * len(shape), shape)
 
 
@@ -156,11 +149,12 @@ class Cover(NamedTuple):
     outputs: Parts  # the window's
 
 
-def _covers(stage: Stage, outputs: Parts) -> list[Cover]:
+def _covers(target: Target, stage: Stage, outputs: Parts) -> list[Cover]:
     covers, rank = [Cover(0, None, outputs)], outputs[0].ndim
-    # On several axes plain gathers are fused in order, and are faster where LLVM vectorises them.
+    # `take_in_order` is for a gather that XLA would lay out badly. It does not do that to gathers
+    # on several axes, which it fuses, and those are faster left plain if LLVM can vectorise them.
     vectorises = any(s.stride > 1 or s.length == s.outputs for s in stage)
-    look_up = take if len(stage) > 1 and vectorises else take_in_order
+    look_up = take if len(stage) > 1 and vectorises else target.take_in_order
     for slide in stage:
         at = positions(slide.length) - as_index(slide.start)
         phase = at % slide.stride

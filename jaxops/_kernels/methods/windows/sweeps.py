@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.barriers import NoBarrier
-from jaxops._kernels.core.indexing import full_along, repeat, spaced, strided, unravelled
-from jaxops._kernels.core.settings import is_portable
+from jaxops._kernels.core.indexing import full_along, unravelled
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.core.thresholds import TAPS_PER_TURN
 from jaxops._kernels.methods.windows.taps import spanned
 from jaxops._plan.filters import FilterPlan
@@ -20,11 +19,14 @@ from jaxops._plan.windows import WindowPlan
 
 
 class Sweep:
-    """A tap is known by its row-major number. Up to `unrolled` taps are one loop of XLA's."""
+    """A tap is known by its row-major number.
 
-    def __init__(self, plan: FilterPlan, barrier: NoBarrier, unrolled: float) -> None:
+    Up to `unrolled` taps are traced one by one, and XLA fuses them. More go through a loop.
+    """
+
+    def __init__(self, plan: FilterPlan, target: Target, unrolled: float) -> None:
         self.pool, self.footprint, self.taps = plan.pool, plan.footprint, plan.taps
-        self.barrier, self.unrolled = barrier, unrolled
+        self.target, self.barrier, self.unrolled = target, target.barrier, unrolled
 
     def is_ragged(self, mask: Array | None) -> bool:
         """Whether some window may lack a tap."""
@@ -42,7 +44,7 @@ class Sweep:
 
     def __call__(self, visit: Callable[..., Any], carry: Any, *arrays: Array) -> Any:
         """`carry = visit(carry, tap number, *elements at that tap)`."""
-        if self.taps > self.unrolled and not is_portable():
+        if self.taps > self.unrolled and not self.target.portable:
             return self._in_turns(visit, carry, arrays)
         for number, taps in enumerate(np.ndindex(*(w.size for w in self.pool.windows))):
             if self.footprint is None or self.footprint[number]:
@@ -60,14 +62,14 @@ class Sweep:
             resized(self.pool.shape, {w.axis: w.length for w in windows}), (*windows,)
         )
         footprint = self.footprint and self.footprint[::-1]
-        sweep, last = Sweep(FilterPlan(pool, footprint), self.barrier, self.unrolled), pool.taps - 1
+        sweep, last = Sweep(FilterPlan(pool, footprint), self.target, self.unrolled), pool.taps - 1
         results = tuple(full_along(y, self.pool.output_shape, pool.axes) for y in results)
-        arrays = (sweep.prepared(spaced(y, 0, gaps), 0) for y in results)
+        arrays = (sweep.prepared(self.target.spaced(y, 0, gaps), 0) for y in results)
         return sweep(lambda carry, number, *ys: visit(carry, last - number, *ys), carry, *arrays)
 
     def _tap(self, x: Array, taps: Sequence[int]) -> Array:
         for w, tap in zip(self.pool.windows, taps, strict=True):
-            x = strided(x, tap * w.dilation, w.outputs, w.stride, w.axis)
+            x = self.target.strided(x, tap * w.dilation, w.outputs, w.stride, w.axis)
         return x
 
     def _in_turns(self, visit: Callable[..., Any], carry: Any, arrays: Sequence[Array]) -> Any:
@@ -83,7 +85,9 @@ class Sweep:
 
         def turn(carry: Any, step: Array) -> Any:
             wanted = step % per_row * width
-            first = jnp.minimum(wanted, size - width)  # the last turn of a row steps back
+            # If the turns do not divide a row, the last overlaps the one before, and skips its
+            # taps.
+            first = jnp.minimum(wanted, size - width)
             number = step // per_row * size + first
             starts = {
                 w.axis: t * w.dilation
@@ -107,4 +111,4 @@ class Sweep:
                 carry = visited
             return carry
 
-        return repeat(turn, carry, self.pool.taps // size * per_row)
+        return self.target.repeat(turn, carry, self.pool.taps // size * per_row)

@@ -17,17 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.indexing import (
-    along,
-    as_index,
-    pad_axis,
-    padded,
-    positions,
-    spaced,
-    strided,
-    take,
-)
+from jaxops._kernels.core.indexing import along, as_index, pad_axis, padded, positions, take
 from jaxops._kernels.core.monoids import Parts, select
+from jaxops._kernels.core.targets import Target
 from jaxops._kernels.methods.windows.schedule import Slide, Stage
 from jaxops._plan.sizes import known
 from jaxops._plan.windows import Window
@@ -49,6 +41,7 @@ def each_tap(
 
 
 def read(
+    target: Target,
     taps: Sequence[Tap],
     inputs: Parts,
     fills: Sequence[Any],
@@ -62,7 +55,7 @@ def read(
         if live is not None and (shift or len(live) in (0, slide.outputs)):
             lo = live.start if live else 0
             first = slide.start + offset + lo * stride if live else 0
-            inputs = tuple(strided(x, first, len(live), stride, axis) for x in inputs)
+            inputs = tuple(target.strided(x, first, len(live), stride, axis) for x in inputs)
             if len(live) < slide.outputs:
                 borders.append((lo, slide.outputs - lo - len(live), axis))
         else:
@@ -81,7 +74,7 @@ def read(
     return tuple(map(filled, term(*inputs), fills))
 
 
-def place(taps: Sequence[Tap], outputs: Parts, fills: Sequence[Any]) -> Parts:
+def place(target: Target, taps: Sequence[Tap], outputs: Parts, fills: Sequence[Any]) -> Parts:
     """The transpose of `read`: each output at the input that its tap falls on."""
 
     def placed(y: Array, fill: Any) -> Array:
@@ -92,7 +85,7 @@ def place(taps: Sequence[Tap], outputs: Parts, fills: Sequence[Any]) -> Parts:
             first = slide.start + offset + live.start * slide.stride if live else 0
             stop = first + (len(live) - 1) * slide.stride + 1 if live else 0
             amounts[slide.axis] = (first, slide.length - stop, slide.stride - 1)
-        return spaced(y, fill, amounts)
+        return target.spaced(y, fill, amounts)
 
     return tuple(map(placed, outputs, fills))
 

@@ -16,7 +16,7 @@ from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.gpu import GpuWindows
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.methods.windows.taps import spanned
-from jaxops._plan.patches import PatchPlan
+from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import interleaved, tap_axes
 
@@ -27,7 +27,7 @@ class Tiles(Windows):
     @functools.cached_property
     def over_taps(self) -> Axes:
         shape = PatchPlan(self.plan, ()).pooled_shape
-        return self.reduction(ReducePlan(shape, tap_axes(self.plan.axes)), self.barrier)
+        return self.reduction(ReducePlan(shape, tap_axes(self.plan.axes)), self.target)
 
     def split(self, x: Array) -> Array:
         """An array of elements, with each pooled axis as an axis of tiles and an axis of taps."""

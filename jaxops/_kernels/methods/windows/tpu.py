@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.monoids import Monoid, Op
-from jaxops._kernels.core.settings import ANY_SHARDS, shards
+from jaxops._kernels.core.settings import ANY_SHARDS
 from jaxops._kernels.core.thresholds import MAX_TPU_READS
 from jaxops._kernels.methods.base import Operand, Winners
 from jaxops._kernels.methods.windows.xla import XlaWindows
@@ -18,7 +18,8 @@ class TpuWindows(XlaWindows):
         return super().takes(monoid) and self._reads() <= MAX_TPU_READS
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
-        # XLA drops the winners, and the slices that find them, unless something reads them.
+        # The values come from `reduce_window`. Unless the indices are wanted, nothing reads the
+        # winners, and XLA drops the slices that find them.
         return self.extremes(op, x, mask), super().arg_extremes(op, x, mask)[1]
 
     def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
@@ -28,7 +29,7 @@ class TpuWindows(XlaWindows):
         if (
             operand is None
             or operand.mask is not None
-            or not (self.takes(op) if shards.value == ANY_SHARDS else self.takes_back(op))
+            or not (self.takes(op) if self.target.shards == ANY_SHARDS else self.takes_back(op))
             or any(w.dilation > 1 for w in windows)
             or any(min(p) < 0 or max(p) >= w.size for w, p in zip(windows, padding, strict=True))
         ):

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
-from jaxops._kernels.core.settings import shards
 from jaxops._kernels.core.thresholds import MAX_CUSTOM_READS
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.methods.windows.schedule import trimmed
@@ -36,9 +35,14 @@ class XlaWindows(Windows):
         return self.takes(monoid) and self._fits_shards()
 
     def _fits_shards(self) -> bool:
-        """XLA's partitioner fails on outputs a stride apart, if a window reaches past a shard."""
-        return shards.value == 1 or all(
-            w.stride == 1 or 2 * (w.extent + w.stride + max(w.lo, w.hi)) * shards.value <= w.length
+        """Whether the windows are short beside a shard.
+
+        Spreading sets the outputs a stride apart. If its window then reaches past the next shard,
+        XLA's partitioner gives wrong values.
+        """
+        return self.target.shards == 1 or all(
+            w.stride == 1
+            or 2 * (w.extent + w.stride + max(w.lo, w.hi)) * self.target.shards <= w.length
             for w in self.plan.windows
         )
 
@@ -60,7 +64,7 @@ class XlaWindows(Windows):
             def reduce(op: Op, x: Array) -> Array:
                 return lax.reduce_window(x, op.identity(x.dtype), op.combine, *geometry)
 
-            return tuple(self.by_library(reduce, monoid, part) for part in parts)
+            return tuple(self.by_builtin(reduce, monoid, part) for part in parts)
         blank = monoid.blank(parts)
         parts = tuple(jnp.broadcast_arrays(*parts))
         return lax.reduce_window(parts, blank, lambda *pair: monoid.merge(pair), *geometry)

@@ -22,8 +22,9 @@ class Strip {
     }
   }
 
-  // Merges the elements at `offset_of(0)` to `offset_of(length - 1)`. Unless it is flattened, GCC
-  // copies each monoid through memory in halves of vectors, which doubles the time.
+  // Merges the elements at `offset_of(0)` to `offset_of(length - 1)`. Without `flatten`, GCC does
+  // not inline the reads, and keeps the monoid in memory instead of registers, which doubles the
+  // time.
   template <class OffsetOf>
   [[gnu::flatten]] void merge(int64_t length, OffsetOf offset_of) {
     std::fill_n(merged_.begin(), lanes_.size(), Monoid{});

@@ -114,7 +114,8 @@ inline bool everywhere(Flags<Reals> flags) {
 #endif
 }
 
-// GCC makes one instruction of this, and four of `__builtin_convertvector`.
+// Converts each lane to a double. GCC makes one instruction of this form, and four of
+// `__builtin_convertvector`.
 template <class Narrow, size_t... kLane>
 Reals widened(Narrow x, std::index_sequence<kLane...> /*lanes*/) {
   return Reals{static_cast<double>(x[kLane])...};
@@ -155,7 +156,9 @@ struct Cursor {
     return found;
   }
 
-  // Series that lie apart may be too short for the processor to follow, so this fetches the next.
+  // Asks for memory before it is read. If the series are not neighbours, each may end before the
+  // processor's own prefetching has noticed it. So this fetches the series that the next vector
+  // will read.
   void prefetch(int64_t offset, int64_t later) const {
     const int64_t next = 2 * starts.back() - starts[kLanes - 2] + offset * kLanes;
     __builtin_prefetch(data + (are_adjacent ? starts[0] + later * step : next));

@@ -62,9 +62,8 @@ using Max = Extreme<T, V, 1>;
 template <class T, class V>
 using Min = Extreme<T, V, -1>;
 
-// The largest magnitude, held to what has a reciprocal, and the sums of the squares and the cubes
-// of the ratios to it. A double has room for a float's powers, so the scale is needed only at the
-// end.
+// For norms of floats: the largest magnitude, and the sums of the squares and the cubes. A double
+// has room for the cube of any float, so the sums are put in units of the largest only at the end.
 template <class T, class V>
 struct Powers : OfOneArray {
   static constexpr double kLeast = std::numeric_limits<T>::min();
@@ -135,7 +134,8 @@ struct Product : OfOneArray {
     return bit_cast<V>((bits & ~kExponent) | kOne);
   }
 
-  // A small integer as a double, by way of 2^52, whose low bits count in ones.
+  // A small integer as a double. AVX2 cannot convert 64-bit integers, so the integer is written
+  // into the low bits of 2^52, where each counts 1, and 2^52 is then subtracted.
   static V whole(Bits<V> number) { return bit_cast<V>(number | 0x433ULL << 52) - 0x1p52; }
 
   static constexpr double kLeast = std::numeric_limits<T>::min();

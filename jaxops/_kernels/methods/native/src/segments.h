@@ -32,7 +32,7 @@ class Members {
     }
   }
 
-  // Its list may be read up to `kAhead` past the end.
+  // The list has `kAhead` spare entries at its end, so that a reader may prefetch past a group.
   [[nodiscard]] Group operator()(int64_t segment) const {
     return {starts_[segment + 1] - starts_[segment], 0, 0, &positions_[starts_[segment]]};
   }
@@ -47,7 +47,9 @@ template <class Monoid, class T>
 void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& output, const Ids& ids,
                        int64_t row, int64_t column) {
   constexpr int64_t kMostChunks = 16;
-  constexpr int64_t kElementsPerEntry = 4;  // of a table, or filling it is not worth while
+  // Each chunk has to clear and merge a table of its own, so it needs this many elements for each
+  // entry.
+  constexpr int64_t kElementsPerEntry = 4;
   int64_t chunks = 1;
   while (chunks < kMostChunks &&
          2 * chunks * (kElementsPerEntry * ids.count + kElementsPerTask) <= input.length) {
@@ -55,7 +57,8 @@ void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& outpu
   }
   const int64_t length = ceil_div(input.length, chunks);
   std::vector<std::vector<Monoid>> tables(chunks);
-  const bool is_large = ids.count * sizeof(Monoid) > 1 << 19;  // for the second cache
+  // A table that outgrows the L2 cache has its entries prefetched.
+  const bool is_large = ids.count * sizeof(Monoid) > 1 << 19;
 
   in_parallel(pool, chunks, length, [&](int64_t begin, int64_t end) {
     std::array<const T*, Monoid::kArrays> arrays{};

@@ -121,7 +121,8 @@ Entry pivot_for(Entry* begin, Entry* wanted, Entry* end) {  // NOLINT(misc-no-re
 template <class Entry>
 Entry* select(Entry* begin, Entry* wanted, Entry* end) {
   constexpr int64_t kFew = 16;
-  // Pivots that keep missing are the mark of an input that is made to defeat them.
+  // An input can be built so that every pivot is bad. After this many, the standard algorithm takes
+  // over, which bounds the time.
   for (int turns_left = 64; end - begin > kFew; --turns_left) {
     if (turns_left == 0 || wanted == begin) {
       turns_left == 0 ? std::nth_element(begin, wanted, end)
@@ -136,7 +137,8 @@ Entry* select(Entry* begin, Entry* wanted, Entry* end) {
   std::array<int64_t, kFew> ranks{};
   std::copy(begin, end, few.begin());
   for (const Entry* entry = begin; entry < end; ++entry) {
-#pragma GCC unroll 1  // which leaves it a loop to vectorise
+// If GCC unrolled this loop, it would no longer vectorise it.
+#pragma GCC unroll 1
     for (int64_t other = 0; other < kFew; ++other) ranks[other] += *entry < few[other] ? 1 : 0;
   }
   for (int64_t number = 0; number < end - begin; ++number) begin[ranks[number]] = few[number];

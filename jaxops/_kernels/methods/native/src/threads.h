@@ -18,7 +18,8 @@ constexpr int64_t kElementsPerTask = 1 << 15;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Tasks that any thread may take. It outlives the call, for helpers that start late.
+// Tasks that any thread may take. It is shared, because a helper may start only after the call has
+// returned, and must then find the queue empty and not freed.
 struct TaskQueue {
   std::vector<std::packaged_task<void()>> tasks;
   std::atomic<size_t> next = 0;
@@ -50,8 +51,11 @@ inline void in_parallel(Pool& pool, int64_t count, int64_t elements,
     for (int64_t helper = 1; helper < threads; ++helper) pool.Schedule([queue] { queue->work(); });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): fewer helpers will do
   }
-  queue->work();  // so it waits only for tasks that are running, and a full pool cannot hang
-  for (const auto& outcome : outcomes) outcome.wait();  // before an error frees what they use
+  // This thread takes tasks too. It then waits only for those that a helper has already begun, so
+  // it cannot hang if the pool's threads are all busy.
+  queue->work();
+  // All tasks must end before any error is thrown, because that would free what they use.
+  for (const auto& outcome : outcomes) outcome.wait();
   for (auto& outcome : outcomes) outcome.get();
 }
 

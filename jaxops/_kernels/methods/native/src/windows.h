@@ -57,8 +57,9 @@ class Slider {
 // Each series of results is cut into chunks, and each lane of a vector follows one chunk.
 class Chunks {
  public:
-  // A chunk reads one window more than its share. Its length is not a power of two, so that the
-  // lanes do not compete for one set of the cache.
+  // A chunk has to read one window before its first result, so it is several windows long. The 500
+  // keeps its length from being a power of two, at which all lanes would map to one set of the
+  // cache.
   template <class T>
   Chunks(const Output<T>& output, int64_t rows, const Windows& windows)
       : length(std::min(output.outputs, ceil_div(4 * windows.size + 500, windows.stride))),
@@ -142,7 +143,9 @@ void merge_windows(Pool& pool, const Input<T>& input, const Output<T>& output,
               [&](int64_t begin, int64_t end) {
                 Slider<T, Merged> slider(windows);
                 const Formula formula =
-                    output.formula;  // a copy, which no store can be taken to change
+                    // A local copy stays in registers. The compiler would reload the original after
+                    // each store.
+                    output.formula;
                 for (int64_t vector = begin; vector < end; ++vector) {
                   const ChunkWriter<T> writer(output, chunks, vector);
                   const auto lanes =
@@ -264,7 +267,8 @@ class PulledByWinners {
   PulledByWinners(int64_t length, int64_t size, const Formula& /*unused*/)
       : length_(length), reach_(size - 1), totals_(length + 2 * size) {}
 
-  // A winner wins a run of windows. So each stores the run's total so far, and reads nothing back.
+  // The windows that one element wins follow one another. So each lane keeps the total of its
+  // current run, and stores that under the winner. The last store of a run is its whole total.
   [[gnu::always_inline]] void note(int64_t number, const Monoid& window, Reals g) {
     run_ = (number > 0 ? window.winner == winner_ : Flags<Reals>{}) ? run_ + g : g;
     winner_ = window.winner;

@@ -1,0 +1,1 @@
+"""The plans of the ops that move elements about, and reduce none."""
