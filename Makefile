@@ -29,7 +29,8 @@ test: $(VENV)/has-test
 hunt: $(VENV)/has-hunt
 	PYTHONPATH=tests $(BIN)/python -m hunt $(ARGS)
 
-# A copy of the package is built with the sanitisers, and its source goes through other compilers.
+# A copy of the package is built with the sanitisers, and with a fast math that the build must undo.
+# Its source also goes through other compilers.
 test-kernels: $(VENV)/has-test
 	for compiler in clang++ aarch64-linux-gnu-g++; do \
 	  $$compiler -std=c++17 -Wall -Wextra -Werror -isystem $(XLA_HEADERS) \
@@ -37,7 +38,7 @@ test-kernels: $(VENV)/has-test
 	done
 	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
 	cp -r jaxops tests conftest.py hatch_build.py pyproject.toml "$$home"; bin=$(abspath $(BIN)); cd "$$home"; \
-	CXX=g++ CXXFLAGS="-O1 -Werror -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	CXX=g++ CXXFLAGS="-O1 -ffast-math -Werror -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	  $$bin/python hatch_build.py; \
 	export LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"; \
 	export ASAN_OPTIONS=detect_leaks=0; \
@@ -49,7 +50,7 @@ test-sweeps: $(VENV)/has-test
 # The sweep needs no Flax, so it takes the very newest JAX, even one that Flax cannot use yet.
 test-coming-defaults: export JAX_REMAT3 = 1
 test-coming-defaults: export JAX_CUSTOM_JVP3 = 1
-test-coming-defaults: export JAXOPS_TEST_CELLS = few
+test-coming-defaults: export JAXOPS_TEST_CELLS ?= 0
 test-coming-defaults: $(VENV)/has-test
 	$(PYTEST) tests/test_summary.py
 	python3.12 -m venv .venv-newest

@@ -18,14 +18,18 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = Path(__file__).parent / "jaxops/_kernels/methods/native"
 FLAGS = "-std=c++17 -O3 -shared -pthread -fPIC -fvisibility=hidden -Wall -Wextra"
+# By default, GCC keeps a struct of several vectors in memory and not in registers, which makes a
+# walk three times slower. Clang needs no such option, and is told not to warn of it.
+FLAGS += " --param sra-max-scalarization-size-Ospeed=4096 -Wno-unused-command-line-argument"
 # These follow the user's flags. Fast math assumes that there is no NaN, and reorders sums. Without
 # contraction, each step is rounded as it is written, whatever the instruction set.
 # A square root vectorises only if it need not set errno.
 EXACT_MATH = "-fno-fast-math -fno-unsafe-math-optimizations -ffp-contract=off -fno-math-errno"
 BUILDS = {"baseline": ""}
 if platform.machine().lower() in ("x86_64", "amd64"):
-    BUILDS["avx2"] = "-mavx2 -mbmi2"
-    BUILDS["avx512"] = "-mavx2 -mbmi2 -mavx512f -mavx512dq -mavx512vl -mavx512bw"
+    # Without the width, GCC copies a vector in pieces, and loading it whole again then stalls.
+    BUILDS["avx2"] = "-mavx2 -mbmi2 -mprefer-vector-width=256"
+    BUILDS["avx512"] = "-mavx512f -mavx512dq -mavx512vl -mavx512bw -mbmi2 -mprefer-vector-width=512"
 
 
 def compile_one(name: str) -> Path:

@@ -38,6 +38,10 @@ def _indices(shape):
     return jnp.broadcast_to(indices, shape)
 
 
+def _unpooled(shape):
+    return max(8, (shape[1] + 1) // 2), max(10, (shape[2] + 1) // 2)
+
+
 def _boxes(shape):
     corners = np.float32([[0.3, 1.2, 4.4, 9.9], [-2.1, 7.3, 3.3, 14.6]])
     return jnp.broadcast_to(corners, (shape[0], 2, 4))
@@ -88,7 +92,7 @@ OPS = {
     "adaptive_avg_pool": Entry(k.Bins, f.mean, BINS, "AdaptiveAvgPool"),
     "adaptive_max_pool": Entry(k.Bins, f.maximum, BINS, "AdaptiveMaxPool"),
     "max_unpool": Entry(
-        k.Unpooling, None, {"indices": _indices, "output_size": (8, 10)}, "MaxUnpool"
+        k.Unpooling, None, {"indices": _indices, "output_size": _unpooled}, "MaxUnpool"
     ),
     "global_avg_pool": Entry(k.GlobalPools, f.mean, {"axes": (1, 2)}, "GlobalAvgPool"),
     "global_max_pool": Entry(k.GlobalPools, f.maximum, {"keepdims": True}, "GlobalMaxPool"),

@@ -177,11 +177,13 @@ def ewm(
     """
 
     def groups_for(shape: Shape) -> cells.Grouped:
-        plan = PrefixPlan(shape, prefix_plan(shape, axis, False).axis, holds_in_gaps=True)
+        along = prefix_plan(shape, axis, False).axis
+        plan = PrefixPlan(shape, along, holds_in_gaps=True, masks_only_nan=masks_only_nan)
         return cells.Grouped(plan, decay=decays.exponential(plan, halflife, span, alpha, times))
 
     cells.check_runs(reduction, decays=True)
     given = dict[str, Any](options)
+    masks_only_nan = mask is None and given.get("weights") is None
     empty = math.nan if empty is None else empty
     x, mask = _with_gaps(x, reduction, axis, mask, empty, given)
     given |= {"mask": mask, "empty": empty, "min_count": min_count}

@@ -18,6 +18,7 @@ class PrefixPlan:
     axis: int
     reverse: bool = False
     holds_in_gaps: bool = False  # even a decay of 0 waits for the next element that has a weight
+    masks_only_nan: bool = False  # the mask leaves out the elements that are NaN, and no others
     resets: Any = None  # bools of the input's rank
 
     overlaps = True

@@ -73,7 +73,9 @@ def _refusals(trial):
     if isinstance(modes, list) or kind in kinds.SERIES or formula in formulas.PAIRED:
         return [NOT_TAUGHT]
     causes = ["jax2onnx has no rule for its scatter"] * (trial.name == "max_unpool")
-    causes += ["ONNX Runtime does not compute in uint64"] * (_result_dtype(trial) == np.uint64)
+    subtracts_wide = trial.dtype == "int64" and formula in formulas.MOMENTS
+    if subtracts_wide or _result_dtype(trial) == np.uint64:
+        causes += ["ONNX Runtime does not compute in uint64"]
     if {*trial.symbolic} & {*worked_on(trial)} and trial.name not in (
         "segment_sum",
         "segment_mean",

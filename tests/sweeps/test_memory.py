@@ -99,11 +99,13 @@ def test_lopsided_shapes(name, label):
     shape, options = LOPSIDED[OPS[name].kind][label]
     op = catalogue.function(name)
 
-    def call(x):
-        own = catalogue.own_options(name, shape)
-        return op(x, **options, **own | ({"other": x[::-1] ** 2} if "other" in own else {}))
+    own = catalogue.own_options(name, shape)
+    others = [spec(*shape)] * (own.pop("other", None) is not None)
 
-    assert copies_in_training(call, spec(*shape)) < 40
+    def call(x, *other):
+        return op(x, *other, **options, **own)
+
+    assert copies_in_training(call, spec(*shape), *others) < 40
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ def test_what_takes_no_part_reaches_no_derivative(name, mode):
     x, direction, mask = sample(0, SMALL), sample(1, SMALL), sample(2, (1, 12, 6, 1)) > 0.8
     more = {"mask": mask} | ({"strides": 4} if "strides" in catalogue.parameters(name) else {})
     formula = catalogue.OPS[name].formula
-    grouping = {k: v for k, v in (catalogue.options(name, SMALL) | more).items() if k != "q"}
+    options = catalogue.options(name, SMALL) | more
+    grouping = {key: value for key, value in options.items() if key in catalogue.GROUPING}
     is_read = catalogue.OPS[name].kind.expect(formulas.total, x, **grouping).gradient > 0
     op = catalogue.op(name, **more, **({"empty": 0} if formula else {}))
 

@@ -29,7 +29,10 @@ def sum_dtype(dtype: DTypeLike, *weights: DTypeLike) -> np.dtype:
     """The dtype of a sum or a product: that of `jnp.sum(x * weights)`."""
     with jax.numpy_dtype_promotion("standard"):
         dtype = jnp.result_type(dtype, *weights)  # of which a Python type does not widen a float
-    return jax.eval_shape(jnp.sum, jax.ShapeDtypeStruct((1,), dtype)).dtype
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        widest = np.uint64 if jnp.issubdtype(dtype, jnp.unsignedinteger) else np.int64
+        return np.dtype(jax.dtypes.canonicalize_dtype(widest))
+    return np.dtype(dtype)
 
 
 def wide_dtype(dtype: DTypeLike) -> np.dtype:

@@ -33,7 +33,7 @@ class Target:
     portable: str | None
     # These three are known only once the program is lowered.
     platform: str | None = None
-    allows_kernels: bool = False
+    is_one_cpu: bool = False  # it runs here and now, on one CPU device, and is not exported
     barrier: NoBarrier = NO_BARRIER
 
     @classmethod
@@ -42,10 +42,10 @@ class Target:
         contexts = settings.shards, settings.crosses_shards, settings.portable_target
         return cls(*(context.value for context in contexts))
 
-    def on(self, platform: str | None, *, allows_kernels: bool) -> "Target":
+    def on(self, platform: str | None, *, is_one_cpu: bool) -> "Target":
         """The same when it is lowered. `None` is a platform that jaxops does not know."""
         barrier = Fence() if platform == "cpu" and CPU_NEEDS_FENCE else Barrier()
-        known = dataclasses.replace(self, platform=platform, allows_kernels=allows_kernels)
+        known = dataclasses.replace(self, platform=platform, is_one_cpu=is_one_cpu)
         return known.with_barrier(barrier if platform else NO_BARRIER)
 
     def with_barrier(self, barrier: NoBarrier = NO_BARRIER) -> "Target":

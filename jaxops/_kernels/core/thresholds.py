@@ -97,6 +97,8 @@ MAX_SAMPLES, BOX_TILE = 2, 3
 # A scatter adds one by one, so its error grows with the length of a segment. Up to this many
 # elements, that is 3e-5 in float32 at the very worst.
 MAX_ADDED_IN_TURN = 1024
+# On CPU, a sample of the ids says whether any segment is longer. It holds this many of such a one.
+SAMPLES_OF_A_LONG_SEGMENT = 32
 # A longer segment gets an accumulator for about this many elements, and uses at least half of them.
 ACCUMULATED = 256
 # Elements that are sorted by segment are merged in blocks of this many. Each segment reads a whole

@@ -225,7 +225,8 @@ class _Derivative(Linear[GroupPlan, Reducer[Any]]):
         plain, groups = choice.plain_method(plan), grouping_of(plan, elements.mask)
 
         def backward(given: Elements, g: Array) -> tuple[Array, ...]:
-            elements = _without_nan(_without_unused(groups, given))[0]
+            only = live if self.fold.min_count > 1 else None
+            elements = _without_nan(_without_unused(groups, given, only))[0]
             if statistic.has_pullback:
                 summary, wanted = _summary(statistic, plain, elements), self._wanted(given)
                 found = _pullback(statistic, plain, g, elements, summary, live, wanted)
@@ -351,8 +352,8 @@ def _with_exact_reads(
     return method.barrier.with_materialized(of, (elements.x, elements.weights))
 
 
-def _without_unused(groups: Grouping, elements: Elements) -> Elements:
-    x, weights = jax.tree.map(groups.zero_unused, (elements.x, elements.weights))
+def _without_unused(groups: Grouping, elements: Elements, live: Array | None = None) -> Elements:
+    x, weights = jax.tree.map(lambda a: groups.zero_unused(a, live), (elements.x, elements.weights))
     return elements._replace(x=x, weights=weights)
 
 

@@ -88,14 +88,14 @@ for _kind in {*CLASSES, OverlapPlan, UnpoolPlan} - {SegmentPlan, PrefixPlan}:
     jax.tree_util.register_static(_kind)
 jax.tree_util.register_dataclass(SegmentPlan, ["ids"], ["shape", "axis", "count", "per_element"])
 jax.tree_util.register_dataclass(
-    PrefixPlan, ["resets"], ["shape", "axis", "reverse", "holds_in_gaps"]
+    PrefixPlan, ["resets"], ["shape", "axis", "reverse", "holds_in_gaps", "masks_only_nan"]
 )
 
 
 def method_for(plan: Any, dtype: np.dtype, target: Target) -> Any:
     """The method of a routine that is being lowered."""
     name = forced_method.value or BY_PLATFORM.get(target.platform or "", "plain")
-    is_native = name == "native" and target.allows_kernels and library.is_loaded()
+    is_native = name == "native" and target.is_one_cpu and library.is_loaded()
     name = "cpu" if name == "native" else name
     if name == "tpu" and dtype.kind == "c":
         name = "gpu"  # TPU has no complex numbers of its own, so no windows over them

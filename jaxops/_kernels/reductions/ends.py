@@ -23,6 +23,6 @@ _record = functools.partial(
     options={"return_indices": RETURN_INDICES},
     dtype=own_dtype,
     takes_complex=True,
-    gives_empty="without elements",
+    gives_default_empty=True,
 )
 FIRST, LAST = _record(functools.partial(_end, Op.MIN)), _record(functools.partial(_end, Op.MAX))

@@ -23,7 +23,7 @@ def _extreme(op: Op) -> Reduction:
         own_dtype,
         op.identity,
         numbers_elements="in derivatives",
-        gives_empty="without elements",
+        gives_default_empty=True,
     )
 
 

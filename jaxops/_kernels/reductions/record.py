@@ -98,14 +98,15 @@ class Reduction:
     has_running_form: bool = False  # it can be taken over prefixes
     weights_are_frequencies: bool = False  # so a negative one is an error, or gives NaN
     is_direct: bool = False
-    # Where the form itself gives `empty`: for a group "without elements", if `empty` is the
-    # default; or "always", which is whatever `empty` and `min_count` are.
-    gives_empty: Literal["never", "without elements", "always"] = "never"
+    # Whether the form gives the default `empty` for a group that has no elements.
+    gives_default_empty: bool = False
+    # Whether, for these groups, the form applies any `empty` and `min_count` itself.
+    applies_empty: Callable[[Any], bool] = lambda groups: False
 
 
 direct = functools.partial(Reduction, is_direct=True, has_running_form=True)
 arithmetic = functools.partial(
-    direct, numbers_elements="never", takes_complex=True, gives_empty="without elements"
+    direct, numbers_elements="never", takes_complex=True, gives_default_empty=True
 )
 
 

@@ -36,10 +36,15 @@ def _sum(groups: Grouping, x: Array) -> Array:
     return cast(FilterGroups, groups).tap_sum(x * weights)
 
 
+def _folds_mean(groups: Grouping) -> bool:
+    """Whether the divisor is merged along with the sum. Otherwise it is a count, found apart."""
+    return groups.weights is not None or groups.is_running
+
+
 def _mean(groups: Grouping, x: Array, *, count_include_pad: bool = False) -> Array:
     x = x.astype(mean_dtype(x.dtype))
     real = wide_dtype(real_dtype(x.dtype))
-    if groups.weights is None and not groups.is_running:
+    if not _folds_mean(groups):
         return groups.mean(x, real, counts_padding=count_include_pad)
     if groups.weights is not None:
         groups = dataclasses.replace(groups, weights=groups.weights.astype(real))
@@ -69,6 +74,7 @@ MEAN = arithmetic(
     _mean,
     {"weights": WEIGHTS, "count_include_pad": Option(False, arguments.flag, needs_windows=True)},
     check=_check_mean,
+    applies_empty=_folds_mean,
     takes_tap_weights=True,
     takes_decay="not negative",
 )

@@ -67,7 +67,7 @@ def cell(
     """
     options = traced | dict(static)
     weights = None if weights is None else with_rank(weights, len(plan.shape))
-    needs_counts = min_count > 1 or empty is not None or reduction.gives_empty == "never"
+    needs_counts = min_count > 1 or empty is not None or not reduction.gives_default_empty
     if empty is None and dtype is not None:
         empty = reduction.empty(dtype)
         needs_counts |= jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize == 1  # it has no inf
@@ -87,7 +87,7 @@ def cell(
 
     def finished(y: Array, blank: Array, is_indices: bool) -> Array:
         y = jnp.broadcast_to(y, groups.plan.pooled_shape).astype(blank.dtype)
-        y = y if live is None or reduction.gives_empty == "always" else jnp.where(live, y, blank)
+        y = y if live is None or reduction.applies_empty(groups) else jnp.where(live, y, blank)
         return restored(y, blank, is_indices)
 
     return jax.tree.unflatten(tree, map(finished, results, blanks, are_indices))

@@ -96,7 +96,7 @@ def _record(name: str, dtype: Any, **more: Any) -> Any:
         takes_tap_weights=True,
         takes_decay="not negative",
         weights_are_frequencies=True,
-        gives_empty="always",
+        applies_empty=lambda groups: True,
         **more,
     )
 

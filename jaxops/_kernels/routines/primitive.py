@@ -137,14 +137,14 @@ def _run_eagerly(*leaves: Array, call: Call) -> list[Array]:
 
 
 def lowered(
-    platform: str | None, *leaves: Array, call: Call, allows_kernels: bool = False
+    platform: str | None, *leaves: Array, call: Call, is_one_cpu: bool = False
 ) -> list[Array]:
     """What a call becomes on a platform."""
 
     def one_example(_: None, leaves: Any) -> list[Array]:
         plan, *arrays = call.arguments(leaves)
         dtype = jax.tree.leaves(arrays)[0].dtype
-        target = Target.current().on(platform, allows_kernels=allows_kernels)
+        target = Target.current().on(platform, is_one_cpu=is_one_cpu)
         method = choice.method_for(plan, dtype, target)
         return jax.tree.leaves(method.run(call.routine.body, *arrays))
 
@@ -168,12 +168,12 @@ def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> An
         settings = outer
     # An export cannot hold a compiled kernel. On several devices, XLA cannot partition one, and
     # would send all of its operands to every device.
-    allows_kernels = platform == "cpu" and devices == 1 and not for_export
+    is_one_cpu = platform == "cpu" and devices == 1 and not for_export
 
     def body(*leaves: Array) -> list[Array]:
         with settings.restored():
             own = call._replace(settings=settings)
-            return lowered(platform, *leaves, call=own, allows_kernels=allows_kernels)
+            return lowered(platform, *leaves, call=own, is_one_cpu=is_one_cpu)
 
     # The primitives in the body may trace functions of their own while they are lowered.
     with outer.restored():

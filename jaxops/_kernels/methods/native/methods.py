@@ -1,7 +1,5 @@
 """Which work over each kind of group goes to a compiled kernel."""
 
-import dataclasses
-import functools
 import math
 from typing import Any, cast
 
@@ -77,21 +75,14 @@ class NativeSegments(Native, CpuSegments):
 
     def add(self, x: Array) -> Array:
         """The kernel adds in doubles. A scatter of whole rows is faster, while all are short."""
-        if not self._adds_in_kernel(x) or (self.has_rows and not self.may_drift(x)):
+        if self.has_rows or not self._adds_in_kernel(x):
             return super().add(x)
+        return self.add_long_segments(x)
 
-        def compiled() -> Array:
-            return self.call("sum", [x.dtype], {"x": x})[0]
-
-        if not self.has_rows:
-            return compiled()
-        scattered = functools.partial(self.scatter, Op.SUM, jnp.broadcast_to(x, self.plan.shape))
-        return jax.lax.cond(self._longest() > thresholds.MAX_ADDED_IN_TURN, compiled, scattered)
-
-    def _longest(self) -> Array:
-        ids = with_rank(self.plan.ids, len(self.plan.shape))
-        of_ids = NativeSegments(dataclasses.replace(self.plan, shape=ids.shape), self.target)
-        return of_ids.count(library.everything(ids.shape), np.dtype(np.int32)).max()
+    def add_long_segments(self, x: Array) -> Array:
+        if not self._adds_in_kernel(x):
+            return super().add_long_segments(x)
+        return self.call("sum", [x.dtype], {"x": x})[0]
 
     def count(self, mask: Array, dtype: np.dtype) -> Array:
         one = jnp.ones((1,) * mask.ndim, np.float32)
@@ -185,6 +176,8 @@ class NativePrefixes(Native, CpuPrefixes):
     ) -> Parts:
         plan = self.plan
         flags: Any = {"reverse": float(plan.reverse), "holds_in_gaps": float(plan.holds_in_gaps)}
+        if plan.masks_only_nan and kernel in FINISHING:  # which spares the pass that makes the mask
+            elements, flags["skips_nan"] = {**elements, "mask": None}, 1.0
         elements, span = {**elements, "resets": plan.resets}, range(plan.axis, plan.axis + 1)
         return library.call(
             kernel,

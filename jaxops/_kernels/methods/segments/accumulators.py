@@ -18,7 +18,11 @@ from jax import Array, lax
 
 from jaxops._kernels.core.indexing import as_index, pad_axis, positions, scatter, take
 from jaxops._kernels.core.monoids import Op
-from jaxops._kernels.core.thresholds import ACCUMULATED
+from jaxops._kernels.core.thresholds import (
+    ACCUMULATED,
+    MAX_ADDED_IN_TURN,
+    SAMPLES_OF_A_LONG_SEGMENT,
+)
 from jaxops._plan.sizes import Size, ceil_div
 
 
@@ -58,6 +62,18 @@ class Accumulators(NamedTuple):
         y = pad_axis(y, 0, 1, 0, 0)
         extra = take(take(y, self.owners, 0), self.leaders, 0)
         return take(lax.concatenate([y, extra], 0), self.rows, 0)
+
+
+def has_long_segment(ids: Array, count: Size) -> Array:
+    """Whether any segment has about `MAX_ADDED_IN_TURN` elements, judged by a sample of the ids.
+
+    One that is twice as long is missed a few times in a million, and is still accurate enough.
+    """
+    spacing = ceil_div(MAX_ADDED_IN_TURN, SAMPLES_OF_A_LONG_SEGMENT)
+    numbers = positions(jax.core.max_dim(ceil_div(ids.shape[-1], spacing), 1))
+    drawn = take(ids, numbers * spacing + _hashed(numbers) % spacing, ids.ndim - 1)
+    counts = jax.vmap(lambda row: scatter(Op.SUM, jnp.ones_like(row), row, count))
+    return (counts(lax.collapse(drawn[None], 0, ids.ndim)) * spacing >= MAX_ADDED_IN_TURN).any()
 
 
 def _hashed(numbers: Array) -> Array:

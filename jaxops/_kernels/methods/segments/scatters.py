@@ -27,7 +27,7 @@ from jaxops._kernels.core.thresholds import MAX_ADDED_IN_TURN
 from jaxops._kernels.core.workarounds import keeping_nan
 from jaxops._kernels.methods.axes import Partition, Sorted
 from jaxops._kernels.methods.base import CpuMethod, Winners
-from jaxops._kernels.methods.segments.accumulators import Accumulators
+from jaxops._kernels.methods.segments.accumulators import Accumulators, has_long_segment
 from jaxops._kernels.methods.segments.runs import merged_runs
 from jaxops._plan.segments import SegmentPlan
 
@@ -54,16 +54,21 @@ class Segments(Partition[SegmentPlan]):
 
     def scatter(self, op: Op, x: Array) -> Array:
         """Each segment's sum, max or min. A sum adds the elements one by one."""
-        count = self.plan.count
-        # If a sum came straight from the scatter, XLA would turn `a + sum` into a scatter onto `a`,
-        # and a large `a` would round each small element away.
-        spare = 1 if op is Op.SUM else self.target.spare_rows
+        count, spare = self.plan.count, self.spare_rows(op)
 
         def row(ids: Array, parts: Parts) -> Parts:
             table = scatter(op, parts[0], ids + spare if spare else ids, count + spare)
             return (lax.slice_in_dim(table, spare, count + spare),)
 
         return self.per_row(row, (x,))[0]
+
+    def spare_rows(self, op: Op) -> int:
+        """How many rows a scatter's table has before those of the segments.
+
+        If a sum came straight from the scatter, XLA would turn `a + sum` into a scatter onto `a`,
+        and a large `a` would round each small element away. Slicing a row off prevents that.
+        """
+        return 1 if op is Op.SUM else self.target.spare_rows
 
     def add(self, x: Array) -> Array:
         """Each segment's sum, accurate at any length. Everything that adds comes through here."""
@@ -169,6 +174,27 @@ class XlaSegments(Segments):
 
 class CpuSegments(XlaSegments):
     each_part = CpuMethod.each_part
+
+    def spare_rows(self, op: Op) -> int:
+        """The slice would be a copy, so `scatter` has a barrier instead."""
+        return self.target.spare_rows
+
+    def scatter(self, op: Op, x: Array) -> Array:
+        y = super().scatter(op, x)
+        return lax.optimization_barrier(y) if op is Op.SUM else y
+
+    def add(self, x: Array) -> Array:
+        """A branch spares short segments the accumulators. Shards would have to agree on it."""
+        if not self.may_drift(x) or not self.target.is_one_cpu:
+            return super().add(x)
+        is_long = has_long_segment(self.plan.ids, self.plan.count)
+        x = full_along(x, self.plan.shape, range(self.plan.axis + 1))
+
+        def filled(add: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            return lambda x: jnp.broadcast_to(add(x), self.plan.pooled_shape)
+
+        scatter = functools.partial(self.scatter, Op.SUM)
+        return lax.cond(is_long, filled(self.add_long_segments), filled(scatter), x)
 
 
 class GpuSegments(XlaSegments):

@@ -116,14 +116,13 @@ void run_selection(const Call& call, const Input<T>& input, const Output<T>& out
 
 template <class T>
 Links<T> links_of(const Call& call, const Output<T>& output) {
+  require(call.optional("skips_nan") == 0 || call.kernel == "mean" || call.kernel == "moments",
+          "only a mean or a moment skips NaN");
   require(output.outputs == call.length, "a prefix ends at each position");
-  return {call.operand_if_any<uint8_t>("resets"),
-          call.operand_if_any<T>("decay"),
-          call.operand_if_any<T>("loss"),
-          call.optional("reverse") != 0,
-          call.optional("act_after") != 0,
-          call.optional("holds_in_gaps") != 0,
-          std::max(call.optional("least_decay"), 0x1p-1000)};
+  return {call.operand_if_any<uint8_t>("resets"), call.operand_if_any<T>("decay"),
+          call.operand_if_any<T>("loss"),         call.optional("reverse") != 0,
+          call.optional("act_after") != 0,        call.optional("holds_in_gaps") != 0,
+          call.optional("skips_nan") != 0,        std::max(call.optional("least_decay"), 0x1p-800)};
 }
 
 template <class T>
@@ -152,7 +151,7 @@ enum Kinds : uint8_t { kSegments = 1, kAxes = 2, kWindows = 4, kPrefixes = 8 };
 template <template <class, class> class Monoid, int kKinds, class T>
 void run_merge(const Call& call, const Input<T>& input, const Output<T>& output) {
   require(input.values.size() == Monoid<T, double>::kArrays, "the arrays do not suit the kernel");
-  results_of(Monoid<T, double>{}, output.formula, kOwnTally, [&](const auto& found) {
+  results_of(Monoid<T, double>{}, output.formula, [&](const auto& found) {
     require(output.results.size() <= found.size(), "too many results");
   });
   if constexpr ((kKinds & kSegments) != 0) {
@@ -171,7 +170,7 @@ void run_merge(const Call& call, const Input<T>& input, const Output<T>& output)
   if constexpr ((kKinds & kPrefixes) != 0) {
     if (call.groups == "prefixes") {
       const Links<T> links = links_of(call, output);
-      return Walk<T, Monoid<T, Reals>>(call.pool, input, links).write_to(output);
+      return Walk<T, Monoid<T, Reals>>(call.pool, input, links, output.formula).write_to(output);
     }
   }
   require(false, "there is no such kernel");
@@ -195,9 +194,12 @@ void run_prefix_gradient(const Call& call, const Input<T>& input, const Output<T
     wanted.push_back(std::stoi(number));
     require(0 <= wanted.back() && wanted.back() <= Monoid::kArrays, "there is no such gradient");
   }
+  require(!wanted.empty() && std::is_sorted(wanted.begin(), wanted.end()), "nothing is wanted");
+  require(wanted.back() < Monoid::kArrays || call.has("decay"), "there is no such gradient");
   require(wanted.size() == output.results.size(), "results do not match what is wanted");
   const Links<T> links = links_of(call, output);
-  Walk<T, Monoid>(call.pool, input, links).pull(call.operand<T>("cotangent"), output, wanted);
+  Walk<T, Monoid>(call.pool, input, links, output.formula)
+      .pull(call.operand<T>("cotangent"), output, wanted);
 }
 
 template <int kSeries, bool kWeighted>
@@ -206,7 +208,9 @@ struct SecondMoments {
   using Bare = Moments<T, V, kSeries, kWeighted>;
   // A walk along prefixes counts for itself.
   template <class T, class V>
-  using Whole = std::conditional_t<kWeighted, Counted<Bare<T, V>>, Bare<T, V>>;
+  using Whole = std::conditional_t<
+      kWeighted, Counted<Bare<T, V>>,
+      std::conditional_t<std::is_same_v<T, float>, SummedMoments<V, kSeries>, Bare<T, V>>>;
 
   template <class T>
   static void run(const Call& call, const Input<T>& input, const Output<T>& output) {
@@ -235,8 +239,11 @@ struct Means {
   }
 };
 
-template <template <class, class> class Monoid, class T>
+template <template <class, class> class Monoid, template <class, class> class Value, class T>
 void run_extreme(const Call& call, const Input<T>& input, const Output<T>& output) {
+  if (call.groups == "prefixes" && output.results.size() == 1) {
+    return run_merge<Value, kPrefixes>(call, input, output);
+  }
   if constexpr (std::is_floating_point_v<T>) {
     if (call.has("cotangent"))
       return run_window_gradient<PulledByWinners<Monoid<T, Reals>>>(call, input, output);
@@ -310,8 +317,8 @@ void run(const Call& call) {
   }
 
   if (call.kernel == "select") return run_selection(call, input, output);
-  if (call.kernel == "max") return run_extreme<Max>(call, input, output);
-  if (call.kernel == "min") return run_extreme<Min>(call, input, output);
+  if (call.kernel == "max") return run_extreme<Max, MaxValue>(call, input, output);
+  if (call.kernel == "min") return run_extreme<Min, MinValue>(call, input, output);
   if constexpr (std::is_floating_point_v<T>) {
     if (call.kernel == "sum") return run_merge<Sum, kSegments | kPrefixes>(call, input, output);
     return run_arithmetic(call, input, output);

@@ -17,8 +17,13 @@ constexpr int kLanes = 4;
 constexpr int kLanes = 2;
 #endif
 
+// GCC drops the attribute of a plain alias where that is the argument of a template.
 template <class T>
-using Vector [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
+struct VectorOf {
+  using Type [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
+};
+template <class T>
+using Vector = typename VectorOf<T>::Type;
 using Reals = Vector<double>;
 
 // What follows works alike on a `double` and on `Reals`.
@@ -122,6 +127,38 @@ Reals widened(Narrow x, std::index_sequence<kLane...> /*lanes*/) {
 }
 constexpr std::make_index_sequence<kLanes> kEachLane;
 
+// The lanes of `a` and `b` in turn, from lane `kFirst` of each on.
+template <int kFirst, class V, size_t... kLane>
+V interleaved(V a, V b, std::index_sequence<kLane...> /*lanes*/) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (kLane % 2 * kLanes + kFirst + kLane / 2)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){(kLane % 2 * kLanes + kFirst + kLane / 2)...});
+#endif
+}
+
+// Each round interleaves the first half of the rows with the second. log2(kLanes) rounds transpose.
+template <class V>
+[[gnu::always_inline]] inline void transpose(std::array<V, kLanes>& square) {
+#pragma GCC unroll 8
+  for (int round = 1; round < kLanes; round *= 2) {
+    const auto old = square;
+#pragma GCC unroll 8
+    for (int row = 0; row < kLanes; row += 2) {
+      square[row] = interleaved<0>(old[row / 2], old[(row + kLanes) / 2], kEachLane);
+      square[row + 1] = interleaved<kLanes / 2>(old[row / 2], old[(row + kLanes) / 2], kEachLane);
+    }
+  }
+}
+
+// The first `bytes` of a `To`, from memory that need not be aligned.
+template <class To>
+To loaded(const void* from, size_t bytes = sizeof(To)) {
+  To found{};
+  std::memcpy(&found, from, bytes);
+  return found;
+}
+
 // One element of each lane: its value in each of the arrays, and whether it takes part.
 template <int kArrays>
 struct Elements {
@@ -210,8 +247,48 @@ class Lanes {
                   : loop([&](int64_t offset) { return Found{read<false>(offset), Reals{} == 0}; });
   }
 
+  // Reads `count` elements from the offset `first` on.
+  [[gnu::noinline]] void read_run(int64_t first, int64_t count, Elements<kArrays>* run) const {
+    const auto one_by_one = [&](int64_t begin, int64_t end) {
+      each(
+          begin, end, [](int64_t offset) { return offset; },
+          [&](int64_t offset, const Found& found) { run[offset - first] = found; });
+    };
+    const int64_t stop = first + count;
+    int64_t offset = std::clamp(inside_begin_, first, std::max(first, stop));
+    one_by_one(first, offset);
+    const bool are_runs = (keeps_all_ || mask_.step == 1) &&
+                          std::all_of(arrays_.begin(), arrays_.end(),
+                                      [](const auto& array) { return array.step == 1; });
+    for (; are_runs && offset + kLanes <= std::min(stop, inside_end_); offset += kLanes) {
+      read_square(offset, run + (offset - first), kEachLane);
+    }
+    const int64_t inside = std::clamp(inside_end_, offset, std::max(offset, stop));
+    one_by_one(offset, inside);
+    one_by_one(inside, stop);
+  }
+
  private:
   using Found = Elements<kArrays>;
+
+  // If the elements of each series are neighbours, `kLanes` of each are one load, and a transpose
+  // then puts each series in its own lane.
+  template <size_t... kLane>
+  void read_square(int64_t offset, Found* run, std::index_sequence<kLane...> /*lanes*/) const {
+    for (int n = 0; n < kArrays; ++n) {
+      const Cursor<T>& array = arrays_[n];
+      std::array square{loaded<Vector<T>>(array.data + (array.starts[kLane] + offset))...};
+      transpose(square);
+      for (int step = 0; step < kLanes; ++step)
+        run[step].values[n] = widened(square[step], kEachLane);
+    }
+    const Bits<Reals> bytes =
+        keeps_all_
+            ? ~Bits<Reals>{}
+            : Bits<Reals>{loaded<uint64_t>(mask_.data + (mask_.starts[kLane] + offset), kLanes)...};
+    for (int step = 0; step < kLanes; ++step)
+      run[step].kept = (bytes & (uint64_t{0xff} << 8 * step)) != 0;
+  }
 
   template <bool kAdjacent>
   [[nodiscard, gnu::always_inline]] std::array<Reals, kArrays> read(int64_t offset) const {
@@ -226,8 +303,10 @@ class Lanes {
     if (offset < inside_begin_ || offset >= inside_end_) return read_at_an_end(offset);
     uint64_t bytes = 0;
     Bits<Reals> own_byte{};
+    if (mask_.are_adjacent)
+      std::memcpy(&bytes, mask_.data + (mask_.starts[0] + offset * mask_.step), kLanes);
     for (int lane = 0; lane < kLanes; ++lane) {
-      bytes |= uint64_t{mask_.read(lane, offset)} << 8 * lane;
+      if (!mask_.are_adjacent) bytes |= uint64_t{mask_.read(lane, offset)} << 8 * lane;
       own_byte[lane] = 0xffULL << 8 * lane;
     }
     return {are_adjacent_ ? read<true>(offset) : read<false>(offset), (own_byte & bytes) != 0};

@@ -14,20 +14,21 @@ constexpr std::array<std::array<int, 2>, 3> kPairs{{{0, 0}, {0, 1}, {1, 1}}};
 template <class V>
 struct Tally {
   V count;
-  V evenness;  // with decay: 1 - V / W^2, for the sums W of w d and V of w d^2
+  // With decay: W^2 - V, for the sums W of w d and V of w d^2. After a gap those two are nearly
+  // equal, so their difference is carried as such.
+  V cross;
 };
 
 // What the groups that hold an element ask of it: a quadratic in its distances from a centre. The
 // gradient of its weight is the value, and that of the element is the weight times the slope.
-template <class V, int kSeries>
+template <class V, int kSeries, int kProducts>
 struct Pull {
-  static constexpr int kProducts = 2 * kSeries - 1;
   using Point = std::array<V, kSeries>;
 
   Point centre{};
   V constant{};
   Point slopes{};
-  std::array<V, kProducts> curvatures{};
+  std::array<V, std::max(kProducts, 1)> curvatures{};  // of which a mean uses none
   V square{};  // a further constant, which ages by the square of a decay
 
   // The same quadratic about another centre.
@@ -65,6 +66,9 @@ struct Mean {
   static constexpr int kSeries = 1;
   static constexpr int kArrays = 1 + int{kWeighted};
   static constexpr bool kHasFormula = true;
+  static constexpr bool kHasDdof = false;
+  static constexpr int kProducts = 0;
+  using Pulled = Pull<V, 1, 0>;
 
   V weight{};
   V total{};
@@ -95,7 +99,7 @@ struct Mean {
   }
 
   [[nodiscard]] V result(const Formula& formula, const Tally<V>& tally) const {
-    return is_live(formula, tally) ? mean() : all<V>(formula.empty);
+    return is_live(formula, tally) ? total / weight : all<V>(formula.empty);
   }
 
   // Those of `statistics/means.py`.
@@ -109,9 +113,9 @@ struct Mean {
   [[nodiscard]] std::array<V, 1> centre() const { return {finite(mean())}; }
   [[nodiscard]] std::array<V, 1> spreads() const { return {}; }
 
-  [[nodiscard]] Pull<V, 1> pull(V g, const Formula& formula, const Tally<V>& tally) const {
+  [[nodiscard]] Pulled pull(V g, const Formula& formula, const Tally<V>& tally) const {
     const Flags<V> is_used = is_live(formula, tally) & (g != 0);
-    Pull<V, 1> found{centre()};
+    Pulled found{centre()};
     found.constant = is_used ? mean() * 0 : V{};
     found.slopes[0] = is_used ? g / weight : V{};
     return found;
@@ -129,8 +133,11 @@ struct Moments {
   static constexpr int kProducts = 2 * kSeries - 1;
   static constexpr int kArrays = kSeries + int{kWeighted};
   static constexpr bool kHasFormula = true;
+  static constexpr bool kHasDdof = true;
   static constexpr bool kIsDouble = std::is_same_v<T, double>;
   static constexpr double kLeastScale = 0x1p-600;
+  static constexpr double kLeastWeight = std::numeric_limits<double>::min();
+  using Pulled = Pull<V, kSeries, kProducts>;
 
   struct WideMean {
     V high{};
@@ -169,7 +176,7 @@ struct Moments {
   template <bool kIsOneElement>
   [[gnu::always_inline]] void join(const Moments& later) {
     const V total = weight + later.weight;
-    const V unit = 1 / (total == 0 ? all<V>(1) : total);
+    const V unit = 1 / (total > kLeastWeight ? total : all<V>(kLeastWeight));
     const V own = weight * unit;
     const V other = later.weight * unit;
     // The mean moves from that of the heavier side. From the other, a far value that has almost
@@ -217,19 +224,28 @@ struct Moments {
   }
 
   // The divisor of the sum of the products, as a fraction of the weight.
-  [[nodiscard]] V freedom(const Formula& formula, const Tally<V>& tally) const {
-    if (formula.ddof == 0) return all<V>(1);
-    if (formula.decays) return formula.ddof * tally.evenness - (formula.ddof - 1);
-    return (weight - formula.ddof) / weight;
+  struct Freedom {
+    V part;
+    V whole;
+  };
+
+  [[nodiscard]] Freedom freedom(const Formula& formula, const Tally<V>& tally) const {
+    if (!formula.decays) return {weight - formula.ddof, weight};
+    const V square = weight * weight;
+    return {formula.ddof * tally.cross - (formula.ddof - 1) * square, square};
+  }
+
+  [[nodiscard]] V evenness(const Tally<V>& tally) const {
+    return tally.cross / (weight == 0 ? all<V>(1) : weight * weight);
   }
 
   // Each test is negated, so that NaN passes it and reaches the result.
   [[nodiscard]] Flags<V> is_live(const Formula& formula, const Tally<V>& tally) const {
     Flags<V> is_short = (weight <= formula.least_weight) | (tally.count < formula.min_count);
-    if (formula.decays) is_short |= freedom(formula, tally) <= 0;
+    if (formula.decays && formula.ddof != 0) is_short |= freedom(formula, tally).part <= 0;
     if (kSeries == 2 && formula.has_root) {
-      is_short |=
-          (products[0] + 0 * products.back() <= 0) | (products.back() + 0 * products[0] <= 0);
+      is_short |= products[0] + 0 * products.back() <= 0;
+      is_short |= products.back() + 0 * products[0] <= 0;
     }
     return is_short == 0;
   }
@@ -238,7 +254,8 @@ struct Moments {
     // An infinite element makes the products infinite, but the result is to be NaN.
     V y = products[kSeries - 1];
     for (const auto& mean : means) y += 0 * mean.high;
-    if (formula.ddof != 0) y /= freedom(formula, tally);
+    const Freedom free = freedom(formula, tally);
+    if (formula.ddof != 0) y *= free.whole / free.part;
     if (!formula.has_root) {
       const V middle = root(scale(0)) * root(scale(kSeries - 1));
       y = kIsDouble ? y * middle * middle : y;
@@ -273,7 +290,7 @@ struct Moments {
     for (int p = 0; p < kProducts; ++p) {
       found[next++] = products[p] * zooms[kPairs[p][0]] * zooms[kPairs[p][1]];
     }
-    found[next] = tally.evenness;
+    found[next] = evenness(tally);
     return found;
   }
 
@@ -298,15 +315,17 @@ struct Moments {
   }
 
   // A group whose cotangent is 0 is not used, so its NaN reaches no element.
-  [[nodiscard, gnu::always_inline]] Pull<V, kSeries> pull(V g, const Formula& formula,
-                                                          const Tally<V>& tally) const {
-    const V free = freedom(formula, tally);
-    const V rate = g / (weight * free);
-    Pull<V, kSeries> found{centre()};
+  [[nodiscard, gnu::always_inline]] Pulled pull(V g, const Formula& formula,
+                                                const Tally<V>& tally) const {
+    const Freedom free = freedom(formula, tally);
+    const V correction = formula.ddof != 0 ? free.whole / free.part : all<V>(1);
+    const V unit = 1 / weight;
+    const V rate = g * unit * correction;
+    Pulled found{centre()};
     if (!formula.has_root) {
       found.curvatures[kSeries - 1] = rate + 0 * products[kSeries - 1];
     } else if constexpr (kSeries == 1) {
-      found.curvatures[0] = products[0] == 0 ? V{} : rate / (2 * root(products[0] / free));
+      found.curvatures[0] = products[0] == 0 ? V{} : rate / (2 * root(products[0] * correction));
     } else {
       const V slope = rate / root(products[0] * products[2]);
       const V half = -0.5 * slope * products[1];
@@ -315,13 +334,85 @@ struct Moments {
     // A weight moves each product towards that of its own element, and changes the divisor.
     for (int p = 0; p < kProducts; ++p) found.constant -= found.curvatures[p] * products[p];
     if (formula.ddof != 0) {
-      const V by_freedom = found.constant / free * formula.ddof;
-      found.constant += by_freedom * (formula.decays ? 2 * (1 - tally.evenness) : 1 / weight);
-      found.square = formula.decays ? -by_freedom / weight : V{};
+      const V by_freedom = found.constant * correction * formula.ddof;
+      found.constant += by_freedom * (formula.decays ? 2 * (1 - tally.cross * unit * unit) : unit);
+      found.square = formula.decays ? -by_freedom * unit : V{};
     }
-    return chosen(is_live(formula, tally) & (g != 0), found, Pull<V, kSeries>{found.centre});
+    return chosen(is_live(formula, tally) & (g != 0), found, Pulled{found.centre});
   }
 };
+
+// The same moments of floats that have no weights and do not decay, at half the cost.
+//
+// It adds up the distances from an *anchor*, which is the group's first element, and their
+// products. That needs no division. The variance is then a difference, which can cancel at most as
+// many digits as the count has, and a double has those to spare. With weights there is no such
+// bound.
+template <class V, int kCount>
+struct SummedMoments {
+  using Settled = Moments<float, V, kCount, false>;
+  static constexpr int kSeries = kCount;
+  static constexpr int kProducts = Settled::kProducts;
+  static constexpr int kArrays = kSeries;
+  static constexpr bool kHasFormula = true;
+
+  V weight{};
+  std::array<V, kSeries> anchors{};
+  std::array<V, kSeries> sums{};
+  std::array<V, kProducts> products{};
+
+  void add(const std::array<V, kArrays>& values, Flags<V> kept, double /*position*/) {
+    std::array<V, kSeries> aways{};
+    for (int s = 0; s < kSeries; ++s) {
+      if constexpr (kIsScalar<V>) {
+        // A branch would be mispredicted among many short segments. Vectors choose without one.
+        using Pair [[gnu::vector_size(16)]] = double;
+        if (kept) anchors[s] = (Pair{weight} == 0 ? Pair{values[s]} : Pair{anchors[s]})[0];
+      } else {
+        anchors[s] = (kept & (weight == 0)) ? values[s] : anchors[s];
+      }
+      aways[s] = kept ? values[s] - anchors[s] : V{};
+      sums[s] += aways[s];
+    }
+    for (int p = 0; p < kProducts; ++p) products[p] += aways[kPairs[p][0]] * aways[kPairs[p][1]];
+    weight += kept ? all<V>(1) : V{};
+  }
+
+  void merge(const SummedMoments& later) {
+    std::array<V, kSeries> shifts{};
+    std::array<V, kSeries> moved{};
+    for (int s = 0; s < kSeries; ++s) {
+      anchors[s] = weight == 0 ? later.anchors[s] : anchors[s];
+      shifts[s] = later.anchors[s] - anchors[s];
+      moved[s] = later.sums[s] + later.weight * shifts[s];
+      sums[s] += moved[s];
+    }
+    for (int p = 0; p < kProducts; ++p) {
+      const auto [s, t] = kPairs[p];
+      products[p] += later.products[p] + (shifts[s] * moved[t] + shifts[t] * later.sums[s]);
+    }
+    weight += later.weight;
+  }
+};
+
+// A monoid in the form that gives its results.
+template <class Monoid>
+[[gnu::always_inline]] inline Monoid settled(const Monoid& monoid) {
+  return monoid;
+}
+
+template <class V, int kSeries>
+[[gnu::always_inline]] inline auto settled(const SummedMoments<V, kSeries>& summed) {
+  typename SummedMoments<V, kSeries>::Settled found{summed.weight};
+  const V unit = 1 / (summed.weight > 0 ? summed.weight : all<V>(1));
+  for (int s = 0; s < kSeries; ++s) found.means[s].high = summed.anchors[s] + summed.sums[s] * unit;
+  for (int p = 0; p < summed.kProducts; ++p) {
+    const auto [s, t] = kPairs[p];
+    const V product = (summed.products[p] - summed.sums[s] * (summed.sums[t] * unit)) * unit;
+    found.products[p] = s == t ? (product < 0 ? V{} : product) : product;
+  }
+  return found;
+}
 
 // A monoid with weights, and the count that `min_count` needs beside it.
 template <class Inner>

@@ -29,8 +29,7 @@ struct Sum : OfOneArray {
     total += kept ? x[0] : V{};
   }
   void merge(const Sum& later) { total += later.total; }
-  // A product of decays that has overflowed still leaves a sum of 0 at 0.
-  void age(V factor) { total *= ((total == 0) & (magnitude(factor) == kInfinity)) ? V{} : factor; }
+  void age(V factor) { total *= factor; }
   [[nodiscard]] std::array<V, 1> parts() const { return {total}; }
 };
 
@@ -57,6 +56,25 @@ struct Extreme : OfOneArray {
   }
 };
 
+// The same where its position is not wanted, which is several times faster along prefixes.
+template <class T, class V, int kSign>
+struct ExtremeValue : OfOneArray {
+  V best = Extreme<T, V, kSign>{}.best;
+
+  template <class Position>
+  void add(std::array<V, 1> values, Flags<V> kept, Position /*unused*/) {
+    const V x = kept ? values[0] * kSign : ExtremeValue{}.best;
+    best = x > best ? x : best;
+    best = x != x ? x : best;
+  }
+  void merge(const ExtremeValue& later) { add(later.parts(), V{} == 0, 0); }
+  [[nodiscard]] std::array<V, 1> parts() const { return {best * kSign}; }
+};
+
+template <class T, class V>
+using MaxValue = ExtremeValue<T, V, 1>;
+template <class T, class V>
+using MinValue = ExtremeValue<T, V, -1>;
 template <class T, class V>
 using Max = Extreme<T, V, 1>;
 template <class T, class V>
@@ -145,26 +163,22 @@ struct Product : OfOneArray {
 };
 
 // Calls `emit` with an array of the monoid's results.
-template <class Monoid, class Tallied, class Emit>
+template <class Monoid, class Emit>
 [[gnu::always_inline]] inline void results_of(const Monoid& monoid, const Formula& formula,
-                                              Tallied tally, Emit emit) {
+                                              Emit emit) {
   if constexpr (!Monoid::kHasFormula) {
     emit(monoid.parts());
   } else if (formula.wants_parts) {
-    emit(monoid.parts(formula, tally(monoid)));
+    emit(settled(monoid).parts(formula, tally_of(monoid)));
   } else {
-    emit(std::array{monoid.result(formula, tally(monoid))});
+    emit(std::array{settled(monoid).result(formula, tally_of(monoid))});
   }
 }
-
-// The tally of a group that does not decay.
-constexpr auto kOwnTally = [](const auto& monoid) { return tally_of(monoid); };
 
 template <class T, class Monoid>
 [[gnu::always_inline]] inline void write_results(const Output<T>& output, int64_t at, int64_t count,
                                                  const Monoid& monoid) {
-  results_of(monoid, output.formula, kOwnTally,
-             [&](const auto& found) { write(output, at, count, found); });
+  results_of(monoid, output.formula, [&](const auto& found) { write(output, at, count, found); });
 }
 
 }  // namespace jaxops

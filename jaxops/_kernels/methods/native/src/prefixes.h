@@ -5,144 +5,32 @@
 // start.
 #pragma once
 
-#include <optional>
-
-#include "monoids.h"
-#include "tracks.h"
+#include "running.h"
 
 namespace jaxops {
 
-// What ties each element to those before it. `core/decays.py` explains the loss.
-template <class T>
-struct Links {
-  std::optional<Operand<uint8_t>> resets;
-  std::optional<Operand<T>> decay;
-  std::optional<Operand<T>> loss;
-  bool reverse;
-  // The links act after their own element, not before it. A transposed sum needs that.
-  bool act_after;
-  // For a mean or a moment, decay waits in a gap. `across_gaps` in `methods/prefixes.py` says why.
-  bool holds_in_gaps;
-  double least_decay;
-};
-
-template <class Monoid, class = void>
-constexpr bool kAges = false;
-template <class Monoid>
-constexpr bool kAges<Monoid, std::void_t<decltype(&Monoid::age)>> = true;
-
-// A product of decays, which does not underflow to 0. That would turn an infinite sum into NaN.
-inline Reals compounded(Reals a, Reals b, double least = 0x1p-1000) {
-  const Reals product = a * b;
-  const Flags<Reals> is_lost = (magnitude(product) < least) & (a != 0) & (b != 0);
-  return is_lost ? (((a < 0) ^ (b < 0)) ? all<Reals>(-least) : all<Reals>(least)) : product;
-}
-
-// The inputs of a vector, a block at a time.
-template <class T, int kArrays>
-class Steps {
- public:
-  Steps(const Stretches& stretches, const Input<T>& input, const Links<T>& links)
-      : stretches(stretches), links_(links), mask_(track_of(stretches, input.mask)) {
-    for (int n = 0; n < kArrays; ++n) values_[n] = track_of(stretches, input.values[n]);
-    if (links.resets) resets_ = track_of(stretches, *links.resets);
-    if (links.decay) decay_ = track_of(stretches, *links.decay);
-    if (links.loss) loss_ = track_of(stretches, *links.loss);
-  }
-
-  struct Loaded {
-    std::array<Block, kArrays> values;
-    Block kept;
-    Block resets;
-    Block decay;
-    Block loss;
-
-    [[nodiscard]] std::array<Reals, kArrays> at(int64_t step) const {
-      std::array<Reals, kArrays> found{};
-      for (int n = 0; n < kArrays; ++n) found[n] = values[n][step];
-      return found;
-    }
-  };
-
-  // Past the end of its stretch, a lane gets elements that change nothing.
-  void load(int64_t first, Loaded& block) const {
-    for (int n = 0; n < kArrays; ++n) values_[n].read(first, 0, block.values[n]);
-    mask_.read(first, 0, block.kept);
-    if (links_.resets) resets_.read(first, 0, block.resets);
-    if (links_.decay) decay_.read(first, 1, block.decay);
-    if (!links_.loss) return;
-    loss_.read(first, 0, block.loss);
-    for (int64_t step = 0; step < kSteps; ++step) {
-      const Reals size = 1 - block.loss[step];
-      const Reals exact = block.decay[step] < 0 ? -size : size;
-      block.decay[step] = magnitude(block.loss[step]) < 0.25 ? exact : block.decay[step];
-    }
-  }
-
-  [[nodiscard]] Reals position(int64_t step) const {
-    Reals found{};
-    for (int lane = 0; lane < kLanes; ++lane)
-      found[lane] = static_cast<double>(stretches.first_positions[lane]);
-    return found + static_cast<double>(step * stretches.direction);
-  }
-
-  Stretches stretches;
-
- private:
-  const Links<T>& links_;
-  std::array<Track<const T>, kArrays> values_;
-  Track<const uint8_t> mask_;
-  Track<const uint8_t> resets_;
-  Track<const T> decay_;
-  Track<const T> loss_;
-};
-
-// What is known of the elements so far.
-template <class Monoid>
-struct Running {
-  Monoid merged;
-  Reals count{};
-  Reals cross{};                  // W^2 - V, of which `Tally` explains the terms
-  Reals waiting = all<Reals>(1);  // the decay that has been put off
-  Reals is_started{};  // 1 once there has been a step, before which a decay acts on nothing
-
-  [[nodiscard]] Tally<Reals> tally(const Formula& formula, Reals weight) const {
-    if (!formula.decays || formula.ddof == 0) return {count, Reals{}};
-    return {count, cross / (weight == 0 ? all<Reals>(1) : weight * weight)};
-  }
-
-  void age(Reals factor) {
-    if constexpr (kAges<Monoid>) merged.age(factor);
-    cross *= factor * factor;
-  }
-};
-
-// What a stretch of elements does to all that came before it.
-struct Link {
-  Reals factor = all<Reals>(1);
-  Flags<Reals> resets{};
-  Flags<Reals> acts{};  // it has an element at which the decay did not wait
-
-  void append(const Link& later) {
-    factor = compounded(factor, later.factor);
-    resets |= later.resets;
-    acts |= later.acts;
-  }
+// Room for a struct that is not initialised, which would take as long as the walk that fills it.
+template <class Struct>
+union Unset {
+  Unset() {}  // NOLINT(modernize-use-equals-default): a default would initialise the value
+  Struct value;
 };
 
 template <class T, class Monoid>
 class Walk {
  public:
   using State = Running<Monoid>;
-  using Inputs = Steps<T, Monoid::kArrays>;
-  using Loaded = typename Inputs::Loaded;
+  using Strip = std::vector<Inputs<T, Monoid::kArrays>>;
+  using Steps = Loaded<Monoid::kArrays>;
 
-  Walk(Pool& pool, const Input<T>& input, const Links<T>& links)
+  Walk(Pool& pool, const Input<T>& input, const Links<T>& links, const Formula& formula)
       : pool_(pool),
         input_(input),
         links_(links),
-        chunks_(chunks_of(input.rows * input.columns, input.length)),
-        length_(ceil_div(input.length, chunks_)),
+        formula_(formula),
+        stepper_(links, formula),
+        length_(length_of_a_chunk(input.rows * input.columns, input.length)),
+        chunks_(ceil_div(input.length, length_)),
         count_(input.rows * chunks_ * input.columns),
         vectors_(ceil_div(count_, kLanes)),
         starts_(chunks_ > 1 ? vectors_ : 0) {
@@ -150,25 +38,14 @@ class Walk {
   }
 
   void write_to(const Output<T>& output) const {
-    in_strips([&](int64_t first_vector, const std::vector<Inputs>& strip) {
+    in_strips([&](int64_t first_vector, const Strip& strip) {
       std::vector<State> states = starts_of(first_vector, strip.size());
       std::vector<Writer> writers;
-      for (const Inputs& inputs : strip) writers.emplace_back(inputs.stretches, output);
-      std::vector<Block> results(output.results.size());
-      const Formula formula = output.formula;
-      each_block(strip, [&](size_t vector, int64_t first, const Loaded& block) {
-        states[vector] =
-            walked(states[vector], strip[vector], first, block,
-                   [&](int64_t step, const State& state, const Link&) {
-                     const auto tally = [&](const auto& merged) {
-                       return state.tally(formula, merged.weight);
-                     };
-                     results_of(state.merged, formula, tally, [&](const auto& found) {
-                       for (size_t n = 0; n < found.size() && (n == 0 || n < results.size()); ++n)
-                         results[n][step] = found[n];
-                     });
-                   });
-        writers[vector].write(first, results);
+      for (const auto& inputs : strip) writers.emplace_back(inputs.stretches, output);
+      std::array<Block, kMostParts> results;
+      each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
+        find_results(states[vector], block, results.data());
+        writers[vector].write(first, results.data());
       });
     });
   }
@@ -177,73 +54,47 @@ class Walk {
   // and then the decay. It walks forward again, so it needs nothing from the forward pass.
   void pull(const Operand<T>& cotangent, const Output<T>& gradients,
             const std::vector<int>& wanted) const {
-    using Pulled = Pull<Reals, Monoid::kSeries>;
-    const int64_t blocks = ceil_div(length_, kSteps);
-    std::vector<Pulled> pulls(chunks_ > 1 ? vectors_ : 0);
-    std::vector<Link> links(pulls.size());
-    std::vector<std::vector<State>> kept_states(pulls.size());
-
-    const auto walk_back = [&](bool writes) {
-      in_strips([&](int64_t first_vector, const std::vector<Inputs>& strip) {
-        // The state before each block, and after the last. Chunks keep theirs for the second walk.
-        std::vector<State> own;
-        std::vector<State>& states = chunks_ > 1 ? kept_states[first_vector] : own;
-        if (states.empty()) {
-          states = starts_of(first_vector, strip.size());
-          states.reserve((blocks + 1) * strip.size());
-          each_block(strip, [&](size_t vector, int64_t first, const Loaded& block) {
-            const State state = states[states.size() - strip.size()];
-            states.push_back(walked(state, strip[vector], first, block,
-                                    [](int64_t, const State&, const Link&) {}));
-          });
-        }
-        std::vector<Pulled> pull(strip.size());
-        std::vector<Link> whole(strip.size());
-        std::vector<Track<const T>> cotangents;
-        std::vector<Writer> writers;
-        for (size_t vector = 0; vector < strip.size(); ++vector) {
-          const auto end = states[blocks * strip.size() + vector].merged.centre();
-          pull[vector] =
-              chunks_ > 1 && writes ? pulls[first_vector + vector].about(end) : Pulled{end};
-          cotangents.push_back(track_of(strip[vector].stretches, cotangent));
-          writers.emplace_back(strip[vector].stretches, gradients);
-        }
-        Loaded
-            block;  // NOLINT(cppcoreguidelines-pro-type-member-init): only what is loaded is read
-        Block g{};
-        std::array<Block, Monoid::kArrays + 1> found{};
-        for (int64_t number = blocks; number-- > 0;) {
-          for (size_t vector = 0; vector < strip.size(); ++vector) {
-            strip[vector].load(number * kSteps, block);
-            cotangents[vector].read(number * kSteps, 0, g);
-            pull_block(pull[vector], whole[vector], states[number * strip.size() + vector],
-                       strip[vector], number * kSteps, block, g, gradients.formula,
-                       writes ? found.data() : nullptr);
-            for (size_t n = 0; n < wanted.size() && writes; ++n)
-              writers[vector].values[n].write(number * kSteps, found[wanted[n]]);
-          }
-        }
-        if (writes) return;
-        std::copy(pull.begin(), pull.end(), pulls.begin() + first_vector);
-        std::copy(whole.begin(), whole.end(), links.begin() + first_vector);
+    using Pulled = typename Monoid::Pulled;
+    if (chunks_ == 1) {
+      return in_strips([&](int64_t first_vector, const Strip& strip) {
+        const auto states = checkpoints(
+            first_vector, strip, [&](size_t, int64_t, State& state, const Steps& block) {
+              stepper_.walk(state, block, [](int64_t, const State&, const Link&) {});
+            });
+        walk_back(strip, states, std::vector<Pulled>(strip.size()).data(), cotangent, gradients,
+                  wanted);
       });
-    };
-
-    // A first walk finds what each chunk asks of those before it, which tells them where to start.
-    if (chunks_ > 1) walk_back(false);
-    for (int64_t series = 0; chunks_ > 1 && series < count_ / chunks_; ++series) {
+    }
+    // The walk forward also finds what each chunk asks of the elements before it.
+    std::vector<Pulled> pulls(vectors_);
+    std::vector<Link> links(vectors_);
+    std::vector<std::vector<State>> states(vectors_);
+    in_strips([&](int64_t first_vector, const Strip& strip) {
+      Block g;
+      states[first_vector] = checkpoints(
+          first_vector, strip, [&](size_t vector, int64_t first, State& state, const Steps& block) {
+            track_of(strip[vector].stretches, cotangent).read_or_zero(first, g);
+            if (first == 0) pulls[first_vector + vector].centre = state.merged.centre();
+            pull_to_the_start(pulls[first_vector + vector], links[first_vector + vector], state,
+                              block, g);
+          });
+    });
+    // Each chunk then takes over what all the later ones ask.
+    for (int64_t series = 0; series < count_ / chunks_; ++series) {
       Pulled later;
       for (int64_t chunk = chunks_; chunk-- > 0;) {
         const int64_t number = number_of(series, chunk);
         const Link link = of_chunk(links, number);
         Pulled own = of_chunk(pulls, number);
         set_chunk(pulls, number, later);
-        later.age(link.factor);
+        later.age(link.product());
         own.add(chosen(link.resets, Pulled{}, later.about(own.centre)));
         later = own;
       }
     }
-    walk_back(true);
+    in_strips([&](int64_t first_vector, const Strip& strip) {
+      walk_back(strip, states[first_vector], &pulls[first_vector], cotangent, gradients, wanted);
+    });
   }
 
  private:
@@ -257,7 +108,7 @@ class Walk {
     }
 
     // Any results that are integers come last.
-    void write(int64_t first, const std::vector<Block>& results) const {
+    void write(int64_t first, const Block* results) const {
       for (size_t n = 0; n < values.size(); ++n) values[n].write(first, results[n]);
       for (size_t n = 0; n < integers.size(); ++n)
         integers[n].write(first, results[values.size() + n]);
@@ -267,23 +118,71 @@ class Walk {
     std::vector<Track<int32_t>> integers;
   };
 
-  // It depends on the shape alone, and so the results do too.
-  static int64_t chunks_of(int64_t series, int64_t length) {
-    constexpr int64_t kEnoughSeries = 16;
+  static constexpr size_t kMostParts = 11;
+
+  // The state before and after each step of a block, and the link of each.
+  struct Trail {
+    std::array<Unset<State>, kSteps + 1> states;
+    std::array<Unset<Link>, kSteps> links;
+
+    [[nodiscard]] const State& state(int64_t steps) const { return states[steps].value; }
+    [[nodiscard]] const Link& link(int64_t step) const { return links[step].value; }
+  };
+
+  // Moves `state` over a block.
+  [[gnu::noinline]] Trail trail_of(State& state, const Steps& block) const {
+    Trail trail;
+    trail.states[0].value = state;
+    stepper_.walk(state, block, [&trail](int64_t step, const State& now, const Link& link) {
+      trail.states[step + 1].value = now;
+      trail.links[step].value = link;
+    });
+    return trail;
+  }
+
+  // It depends on the shape alone, and so the results do too. A chunk is whole blocks, so only the
+  // last of a series walks past its end. Their number is odd, or the lanes would all be at
+  // addresses that map to one set of the cache.
+  static int64_t length_of_a_chunk(int64_t series, int64_t length) {
+    constexpr int64_t kEnoughSeries = 8;
     constexpr int64_t kWantedChunks = 32;
     constexpr int64_t kShortestChunk = 256;
-    if (series >= kEnoughSeries) return 1;
-    return std::clamp<int64_t>(length / kShortestChunk, 1, kWantedChunks / series);
+    if (series >= kEnoughSeries) return length;
+    const int64_t chunks = std::clamp<int64_t>(length / kShortestChunk, 1, kWantedChunks / series);
+    return (ceil_div(length, chunks * kSteps) | 1) * kSteps;
+  }
+
+  // Walks over a block, and stores the result or the parts after each step.
+  void find_results(State& state, const Steps& block, Block* results) const {
+    const auto store = [results](int64_t step, const auto& found) {
+      static_assert(std::tuple_size_v<std::decay_t<decltype(found)>> <= kMostParts);
+      for (size_t n = 0; n < found.size(); ++n) results[n][step] = found[n];
+    };
+    if constexpr (!Monoid::kHasFormula) {
+      stepper_.walk(state, block, [=](int64_t step, const State& now, const Link&) {
+        store(step, now.merged.parts());
+      });
+    } else if (formula_.wants_parts) {
+      const Trail trail = trail_of(state, block);
+      for (int64_t step = 0; step < kSteps; ++step) {
+        store(step, trail.state(step + 1).merged.parts(formula_, trail.state(step + 1).tally));
+      }
+    } else {
+      stepper_.walk(state, block,
+                    [=, formula = formula_](int64_t step, const State& now, const Link&) {
+                      results[0][step] = now.merged.result(formula, now.tally);
+                    });
+    }
   }
 
   // Calls `body(first_vector, strip)`. A *strip* is vectors of neighbouring columns, which take
   // their blocks in turn so that memory is read in order.
   template <class Body>
   void in_strips(Body body) const {
-    const int64_t width = std::clamp<int64_t>(input_.columns / (2 * kLanes), 1, 16);
+    const int64_t width = std::clamp<int64_t>(input_.columns / (2 * kLanes), 1, 32);
     in_parallel(pool_, ceil_div(vectors_, width), width * kLanes * length_,
                 [&](int64_t begin, int64_t end) {
-                  std::vector<Inputs> strip;
+                  Strip strip;
                   for (int64_t first = begin * width; first < std::min(vectors_, end * width);
                        first += width) {
                     strip.clear();
@@ -300,9 +199,9 @@ class Walk {
   }
 
   template <class Visit>
-  void each_block(const std::vector<Inputs>& strip, Visit visit) const {
-    Loaded block;  // NOLINT(cppcoreguidelines-pro-type-member-init): only what is loaded is read
-    for (int64_t first = 0; first < length_; first += kSteps) {
+  void each_block(const Strip& strip, Visit visit) const {
+    Steps block;
+    for (int64_t first = 0; first < std::min(length_, input_.length); first += kSteps) {
       for (size_t vector = 0; vector < strip.size(); ++vector) {
         strip[vector].load(first, block);
         visit(vector, first, block);
@@ -314,60 +213,6 @@ class Walk {
     if (chunks_ == 1) return std::vector<State>(count);
     return {starts_.begin() + first_vector,
             starts_.begin() + first_vector + static_cast<int64_t>(count)};
-  }
-
-  // Applies the reset and the decay of one step.
-  [[gnu::always_inline]] Link linked(State& state, const Loaded& block, int64_t step) const {
-    Link link{all<Reals>(1), {}, Reals{} == 0};
-    if (links_.resets) {
-      link.resets = block.resets[step] != 0;
-      state = chosen(link.resets, State{}, state);
-    }
-    if constexpr (kAges<Monoid>) {
-      if (!links_.decay) return link;
-      link.factor = state.is_started == 0 ? all<Reals>(1) : block.decay[step];
-      if constexpr (Monoid::kHasFormula) {
-        const Reals so_far = compounded(state.waiting, link.factor, links_.least_decay);
-        const Flags<Reals> is_gap = Monoid::weight_of(block.at(step), block.kept[step] != 0) == 0;
-        const Flags<Reals> waits = is_gap & (links_.holds_in_gaps ? so_far >= 0 : so_far > 0);
-        state.waiting = waits ? so_far : all<Reals>(1);
-        link.factor = waits ? all<Reals>(1) : so_far;
-        link.acts = waits == 0;
-      }
-      state.age(link.factor);
-    }
-    return link;
-  }
-
-  // The state after a block. `visit(step, state, link)` sees it after each element.
-  template <class Visit>
-  [[nodiscard, gnu::flatten]] State walked(State state, const Inputs& inputs, int64_t first,
-                                           const Loaded& block, Visit visit) const {
-    const Reals start = inputs.position(first);
-    const auto direction = static_cast<double>(inputs.stretches.direction);
-    for (int64_t step = 0; step < kSteps; ++step) {
-      const Flags<Reals> kept = block.kept[step] != 0;
-      if constexpr (Monoid::kHasFormula) {
-        const Link link = linked(state, block, step);
-        const Reals weight = Monoid::weight_of(block.at(step), kept);
-        state.cross += weight * (2 * state.merged.weight + (weight - 1));
-        state.count += kept ? all<Reals>(1) : Reals{};
-        state.merged.add(block.at(step), kept, 0);
-        state.is_started = all<Reals>(1);
-        visit(step, state, link);
-      } else if (links_.act_after) {
-        state.merged.add(block.at(step), kept, 0.0);
-        state.is_started = all<Reals>(1);
-        const State before = state;
-        visit(step, before, linked(state, block, step));
-      } else {
-        const Link link = linked(state, block, step);
-        state.merged.add(block.at(step), kept, start + direction * static_cast<double>(step));
-        state.is_started = all<Reals>(1);
-        visit(step, state, link);
-      }
-    }
-    return state;
   }
 
   // The chunks of a series lie in different lanes. These two move one to and from all the lanes.
@@ -390,86 +235,138 @@ class Walk {
     return (series / input_.columns * chunks_ + chunk) * input_.columns + series % input_.columns;
   }
 
+  struct Appending {
+    Link whole;
+    void operator()(int64_t /*step*/, const State& /*state*/, const Link& link) {
+      whole.append(link);
+    }
+  };
+
   void find_starts() {
     std::vector<State> totals(vectors_);
     std::vector<Link> links(vectors_);
-    for (State& total : totals) total.is_started = all<Reals>(1);
-    for (int64_t series = 0; series < count_ / chunks_; ++series)
-      set_chunk(totals, number_of(series, 0), State{});
-    in_strips([&](int64_t first_vector, const std::vector<Inputs>& strip) {
-      each_block(strip, [&](size_t vector, int64_t first, const Loaded& block) {
-        State& total = totals[first_vector + vector];
-        Link whole = links[first_vector + vector];
-        total = walked(total, strip[vector], first, block,
-                       [&](int64_t, const State&, const Link& link) {
-                         if (links_.decay) return whole.append(link);
-                         whole.resets |= link.resets;
-                       });
-        links[first_vector + vector] = whole;
+    in_strips([&](int64_t first_vector, const Strip& strip) {
+      // Threads that kept writing to neighbouring entries would fight over a line of the cache.
+      std::vector<State> own(strip.size());
+      std::vector<Link> wholes(strip.size());
+      each_block(strip, [&](size_t vector, int64_t /*first*/, const Steps& block) {
+        wholes[vector] = stepper_.walk(own[vector], block, Appending{wholes[vector]}).whole;
       });
+      std::copy(own.begin(), own.end(), totals.begin() + first_vector);
+      std::copy(wholes.begin(), wholes.end(), links.begin() + first_vector);
     });
     for (int64_t series = 0; series < count_ / chunks_; ++series) {
       State state;
       for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
         const int64_t number = number_of(series, chunk);
         set_chunk(starts_, number, state);
-        state = joined(state, of_chunk(links, number), of_chunk(totals, number));
+        state.append(of_chunk(links, number), of_chunk(totals, number), links_.least_decay);
       }
     }
   }
 
-  [[nodiscard]] State joined(State state, const Link& link, const State& later) const {
-    if (links_.decay) {
-      state.age(link.acts ? compounded(state.waiting, link.factor) : all<Reals>(1));
-      state.waiting = link.acts ? later.waiting : compounded(state.waiting, later.waiting);
-    }
-    if constexpr (Monoid::kHasFormula) {
-      state.cross += later.cross + 2 * state.merged.weight * later.merged.weight;
-    }
-    state.count += later.count;
-    state.is_started = later.is_started;
-    state.merged.merge(later.merged);
-    return chosen(link.resets, later, state);
+  // The state of each vector before each block, and after the last, as `advance` moves it on.
+  template <class Advance>
+  [[nodiscard]] std::vector<State> checkpoints(int64_t first_vector, const Strip& strip,
+                                               Advance advance) const {
+    std::vector<State> states = starts_of(first_vector, strip.size());
+    states.reserve((ceil_div(length_, kSteps) + 1) * strip.size());
+    each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
+      states.push_back(states[states.size() - strip.size()]);
+      advance(vector, first, states.back(), block);
+    });
+    return states;
   }
 
-  // The pull of all the later results, taken back over a block to the state before it.
+  // Moves `state` over a block, and adds to `total` what its results ask of the chunks before.
   template <class Pulled>
-  [[gnu::flatten]] void pull_block(Pulled& pull, Link& whole, const State& start,
-                                   const Inputs& inputs, int64_t first, const Loaded& block,
-                                   const Block& g, const Formula& formula, Block* found) const {
-    constexpr int kSeries = Monoid::kSeries;
-    std::array<State, kSteps + 1> states;
-    std::array<Link, kSteps> links;
-    states[0] = start;
-    static_cast<void>(walked(start, inputs, first, block,
-                             [&](int64_t step, const State& state, const Link& link) {
-                               states[step + 1] = state;
-                               links[step] = link;
-                             }));
-    for (int64_t step = kSteps; step-- > 0;) {
-      const State& state = states[step + 1];
-      const State& earlier = states[step];
-      pull.add(state.merged.pull(g[step], formula, state.tally(formula, state.merged.weight)));
-      if (found != nullptr) {
-        const Flags<Reals> kept = block.kept[step] != 0;
-        typename Pulled::Point x{};
-        for (int s = 0; s < kSeries; ++s) x[s] = finite(block.values[s][step]);
-        const Pulled here = pull.about(x);
-        const Reals weight = finite(Monoid::weight_of(block.at(step), kept));
-        for (int s = 0; s < kSeries; ++s) found[s][step] = kept ? weight * here.slopes[s] : Reals{};
-        if constexpr (Monoid::kArrays > kSeries) {
-          // In a gap, the past has not been aged yet, so a new weight counts for more beside it.
-          const Reals boost = 1 / (state.waiting > 0x1p-126 ? state.waiting : all<Reals>(0x1p-126));
-          found[kSeries][step] = kept ? (here.constant + here.square * boost) * boost : Reals{};
+  void pull_to_the_start(Pulled& total, Link& whole, State& state, const Steps& block,
+                         const Block& g) const {
+    const Trail trail = trail_of(state, block);
+    const Formula formula = formula_;
+    Pulled sum = total;
+    Link link = whole;
+    for (int64_t step = 0; step < kSteps; ++step) {
+      link.append(trail.link(step));
+      const State& now = trail.state(step + 1);
+      Pulled own = now.merged.pull(g.steps[step], formula, now.tally).about(sum.centre);
+      own.age(link.factor);
+      sum.add(chosen(link.resets, Pulled{}, own));
+    }
+    total = sum;
+    whole = link;
+  }
+
+  // Takes the pulls from after the end of each vector back to its start, and writes the gradients.
+  template <class Pulled>
+  void walk_back(const Strip& strip, const std::vector<State>& states, const Pulled* later,
+                 const Operand<T>& cotangent, const Output<T>& gradients,
+                 const std::vector<int>& wanted) const {
+    const size_t blocks = states.size() / strip.size() - 1;
+    std::vector<Pulled> pulls;
+    std::vector<Track<const T>> cotangents;
+    std::vector<Writer> writers;
+    for (size_t vector = 0; vector < strip.size(); ++vector) {
+      pulls.push_back(later[vector].about(states[blocks * strip.size() + vector].merged.centre()));
+      cotangents.push_back(track_of(strip[vector].stretches, cotangent));
+      writers.emplace_back(strip[vector].stretches, gradients);
+    }
+    Steps block;
+    Block g;
+    std::array<Block, Monoid::kArrays + 1> found;
+    for (size_t number = blocks; number-- > 0;) {
+      const auto first = static_cast<int64_t>(number) * kSteps;
+      for (size_t vector = 0; vector < strip.size(); ++vector) {
+        strip[vector].load(first, block);
+        cotangents[vector].read_or_zero(first, g);
+        const State& start = states[number * strip.size() + vector];
+        wanted.back() < Monoid::kSeries
+            ? pull_block<false>(pulls[vector], start, block, g, found.data())
+            : pull_block<true>(pulls[vector], start, block, g, found.data());
+        for (size_t n = 0; n < wanted.size(); ++n) {
+          writers[vector].values[n].write(first, found[wanted[n]]);
         }
       }
-      pull = pull.about(earlier.merged.centre());
-      if (links_.decay) pull.age(links[step].factor);
-      if (links_.resets) pull = chosen(links[step].resets, Pulled{pull.centre}, pull);
-      whole.append(links[step]);
-      if (found != nullptr && links_.decay)
-        found[Monoid::kArrays][step] = by_decay(pull, earlier, block.decay[step]);
     }
+  }
+
+  // The pull of all the later results, taken back over a block to the state before it. Its constant
+  // terms serve only the gradients of weights and decays, and are dropped unless `kByWeights`.
+  template <bool kByWeights, class Pulled>
+  [[gnu::flatten]] void pull_block(Pulled& kept_pull, State start, const Steps& block,
+                                   const Block& g, Block* found) const {
+    constexpr int kSeries = Monoid::kSeries;
+    const Trail trail = trail_of(start, block);
+    const Formula formula = formula_;
+    const Stepper<Monoid> rules = stepper_;
+    Pulled pull = kept_pull;
+    for (int64_t step = kSteps; step-- > 0;) {
+      const State& state = trail.state(step + 1);
+      const State& earlier = trail.state(step);
+      const Link& link = trail.link(step);
+      pull.add(state.merged.pull(g.steps[step], formula, state.tally));
+      const Flags<Reals> kept = rules.kept(block, step);
+      typename Pulled::Point x{};
+      for (int s = 0; s < kSeries; ++s) x[s] = finite(block.values[s].at(step));
+      const Pulled here = pull.about(x);
+      const Reals weight = finite(Monoid::weight_of(block.at(step), kept));
+      for (int s = 0; s < kSeries; ++s) found[s][step] = kept ? weight * here.slopes[s] : Reals{};
+      if constexpr (kByWeights && Monoid::kArrays > kSeries) {
+        // In a gap, the past has not been aged yet, so a new weight counts for more beside it.
+        const Reals boost = 1 / (state.waiting > 0x1p-126 ? state.waiting : all<Reals>(0x1p-126));
+        found[kSeries][step] = kept ? (here.constant + here.square * boost) * boost : Reals{};
+      }
+      if constexpr (kByWeights || Monoid::kProducts > 0) pull = pull.about(earlier.merged.centre());
+      pull.age(link.factor);
+      if (rules.has_resets) pull = chosen(link.resets, Pulled{pull.centre}, pull);
+      if constexpr (kByWeights) {
+        found[Monoid::kArrays][step] =
+            rules.decays ? by_decay(pull, earlier, block.decay.at(step)) : Reals{};
+      } else {
+        pull.constant = pull.square = Reals{};
+      }
+    }
+    kept_pull = pull;
   }
 
   // A decay scales the weights of all the earlier elements, so it adds up their gradients.
@@ -478,17 +375,20 @@ class Walk {
     const Reals weight = finite(earlier.merged.weight);
     const auto spreads = earlier.merged.spreads();
     Reals mean = pull.constant;
-    for (int p = 0; p < Pulled::kProducts; ++p) mean += pull.curvatures[p] * spreads[p];
-    const Reals total = weight * mean + 2 * pull.square * (weight * weight - finite(earlier.cross));
+    for (int p = 0; p < Monoid::kProducts; ++p) mean += pull.curvatures[p] * spreads[p];
+    const Reals total =
+        weight * mean + 2 * pull.square * (weight * weight - finite(earlier.tally.cross));
     return ((decay > 0) & (weight != 0)) ? total / decay : Reals{};
   }
 
   Pool& pool_;
   const Input<T>& input_;
   const Links<T>& links_;
-  int64_t chunks_;
+  Formula formula_;
+  Stepper<Monoid> stepper_;
   int64_t length_;  // of a chunk
-  int64_t count_;   // of the chunks of all the series
+  int64_t chunks_;
+  int64_t count_;  // of the chunks of all the series
   int64_t vectors_;
   std::vector<State> starts_;
 };

@@ -1,6 +1,6 @@
 // Reading and writing arrays along prefixes, a block of steps at a time.
 //
-// A *track* is where the lanes of a vector are in one array. Copying a block into `Reals` first
+// A *track* is where the lanes of a vector are in one array. Copying a block into vectors first
 // leaves the arithmetic one loop, whatever the dtype, the layout and the direction of travel are.
 #pragma once
 
@@ -9,28 +9,43 @@
 
 namespace jaxops {
 
-constexpr int64_t kSteps = 32;
-using Block = std::array<Reals, kSteps>;
+// Longer blocks spread the cost of each call, but their rows would evict one another from the
+// cache.
+constexpr int64_t kSteps = 16;
+
+// Some steps of each lane. Numbers are `Reals`, and bools are `Bits` that are 0 for false.
+template <class V>
+struct BlockOf {
+  std::array<V, kSteps> steps;
+  // 0 if the array does not vary along the axis, in which case only the first step is stored.
+  int64_t last = kSteps - 1;
+
+  V& operator[](int64_t step) { return steps[step]; }
+  [[nodiscard]] V at(int64_t step) const { return steps[step & last]; }
+};
+using Block = BlockOf<Reals>;
+using FlagBlock = BlockOf<Bits<Reals>>;
 
 // The stretches of series that the lanes of a vector follow. Steps count in the direction of
-// travel.
+// travel. Spare lanes repeat the last one that is in use.
 struct Stretches {
   std::array<int64_t, kLanes> rows{};
   std::array<int64_t, kLanes> columns{};
   std::array<int64_t, kLanes> first_positions{};
-  std::array<int64_t, kLanes> lengths{};  // a spare lane has none
+  std::array<int64_t, kLanes> lengths{};
+  int64_t in_use;
   int64_t direction;
 
-  // The next `count` chunks from `series` on, which are `spacing` steps apart on an axis of
-  // `length`.
+  // The next `count` chunks from `series` on, which are `spacing` steps apart.
   Stretches(Series series, int64_t count, int64_t spacing, int64_t length, bool reverse)
-      : direction(reverse ? -1 : 1) {
-    for (int lane = 0; lane < std::min<int64_t>(count, kLanes); ++lane, series.advance()) {
-      const int64_t start = std::min(series.chunk * spacing, length - 1);
+      : in_use(std::min<int64_t>(count, kLanes)), direction(reverse ? -1 : 1) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int64_t start = series.chunk * spacing;
       rows[lane] = series.row;
       columns[lane] = series.column;
       first_positions[lane] = reverse ? length - 1 - start : start;
-      lengths[lane] = std::clamp<int64_t>(length - series.chunk * spacing, 0, spacing);
+      lengths[lane] = std::min(length - start, spacing);
+      if (lane + 1 < in_use) series.advance();
     }
   }
 };
@@ -38,6 +53,10 @@ struct Stretches {
 template <class T>
 class Track {
  public:
+  using Value = std::remove_const_t<T>;
+  static constexpr bool kIsFlag = std::is_same_v<Value, uint8_t>;
+  using Wide = std::conditional_t<kIsFlag, Bits<Reals>, Reals>;
+
   Track() = default;
 
   // `start_of(row, column)` is the element at position 0, and the next position is `step` further.
@@ -45,127 +64,142 @@ class Track {
   Track(const Stretches& stretches, int64_t step, StartOf start_of)
       : lengths_(stretches.lengths),
         shortest_(*std::min_element(lengths_.begin(), lengths_.end())),
-        step_(step * stretches.direction) {
+        step_(step * stretches.direction),
+        in_use_(stretches.in_use) {
     for (int lane = 0; lane < kLanes; ++lane) {
       starts_[lane] = start_of(stretches.rows[lane], stretches.columns[lane]) +
                       stretches.first_positions[lane] * step;
       are_adjacent_ = are_adjacent_ && starts_[lane] - starts_[0] == lane;
-      are_shared_ = are_shared_ && starts_[lane] == starts_[0];
+      first_[lane] = step == 0 ? *starts_[lane] : 0;
     }
   }
 
-  // The block from step `first` on. Past the end of its stretch, a lane reads `fill`.
-  [[gnu::noinline]] void read(int64_t first, double fill, Block& block) const {
-    if (first + kSteps > shortest_) {
-      for (int64_t step = 0; step < kSteps; ++step) {
-        for (int lane = 0; lane < kLanes; ++lane) {
-          block[step][lane] = first + step < lengths_[lane] ? at(lane, first + step) : fill;
-        }
+  // The block from step `first` on. What a lane reads past the end of its stretch is not defined.
+  void read(int64_t first, BlockOf<Wide>& block) const {
+    if (step_ != 0) return read_or_zero(first, block);
+    block[0] = first_;
+    block.last = 0;
+  }
+
+  // The same, with 0 past the end.
+  [[gnu::noinline]] void read_or_zero(int64_t first, BlockOf<Wide>& block) const {
+    const bool is_whole = first + kSteps <= shortest_;
+    if (is_whole && are_adjacent_) return read_adjacent(first, block);
+    if (is_whole && step_ == 1) return read_runs<1>(first, block);
+    if (is_whole && step_ == -1) return read_runs<-1>(first, block);
+    for (int64_t step = 0; step < kSteps; ++step) {
+      Wide found{};
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (first + step < lengths_[lane]) found[lane] = *at(lane, first + step);
       }
-    } else if (are_shared_) {
-      for (int64_t step = 0; step < kSteps; ++step) block[step] = all<Reals>(at(0, first + step));
-    } else if (are_adjacent_) {
-      for (int64_t step = 0; step < kSteps; ++step) {
-        Vector<Value> found{};
-        std::memcpy(&found, &at(0, first + step), sizeof found);
-        block[step] = as_reals(found);
-      }
-    } else if (std::abs(step_) == 1) {
-      for (int64_t step = 0; step < kSteps; step += kLanes) read_square(first + step, &block[step]);
-    } else {
-      for (int64_t step = 0; step < kSteps; ++step) {
-        Vector<Value> found{};
-        for (int lane = 0; lane < kLanes; ++lane) found[lane] = at(lane, first + step);
-        block[step] = as_reals(found);
-      }
+      block[step] = found;
     }
   }
 
   [[gnu::noinline]] void write(int64_t first, const Block& block) const {
     const bool is_whole = first + kSteps <= shortest_;
-    if (is_whole && !are_adjacent_ && std::abs(step_) == 1) {
-      for (int64_t step = 0; step < kSteps; step += kLanes)
-        write_square(first + step, &block[step]);
-      return;
-    }
-    for (int64_t step = 0; step < kSteps; ++step) {
-      const auto narrow = __builtin_convertvector(block[step], Vector<Value>);
-      if (is_whole && are_adjacent_) {
-        std::memcpy(&at(0, first + step), &narrow, sizeof narrow);
-        continue;
-      }
-      for (int lane = 0; lane < kLanes; ++lane) {
-        if (first + step < lengths_[lane]) at(lane, first + step) = narrow[lane];
+    if (is_whole && are_adjacent_) return write_adjacent(first, block);
+    if (is_whole && step_ == 1) return write_runs<1>(first, block);
+    if (is_whole && step_ == -1) return write_runs<-1>(first, block);
+    for (int lane = 0; lane < in_use_; ++lane) {
+      for (int64_t step = 0; step < std::min(kSteps, lengths_[lane] - first); ++step) {
+        *at(lane, first + step) = static_cast<Value>(block.steps[step][lane]);
       }
     }
   }
 
  private:
-  using Value = std::remove_const_t<T>;
-  using Square = std::array<Reals, kLanes>;
+  static constexpr int64_t kPerCacheLine = 64 / sizeof(T);
+  using Square = std::array<Vector<Value>, kLanes>;
 
-  [[nodiscard]] T& at(int lane, int64_t step) const { return starts_[lane][step * step_]; }
+  [[nodiscard]] T* at(int lane, int64_t step) const { return starts_[lane] + step * step_; }
 
-  static Reals as_reals(Vector<Value> found) {
-    if constexpr (sizeof(Value) == 1) {
-      return widened(widened_bytes(found, kEachLane), kEachLane);
-    } else {
-      return widened(found, kEachLane);
-    }
-  }
-
-  template <size_t... kLane>
-  static Vector<int32_t> widened_bytes(Vector<Value> x, std::index_sequence<kLane...> /*lanes*/) {
-    return Vector<int32_t>{x[kLane]...};
-  }
-
-  // Where each lane's steps are neighbours in memory, `kLanes` of them are read as one vector, and
-  // the square of those vectors is transposed.
-  void read_square(int64_t first, Reals* steps) const {
-    Square square{};
-    for (int lane = 0; lane < kLanes; ++lane) {
-      Vector<Value> found{};
-      std::memcpy(&found, &at(lane, step_ > 0 ? first : first + kLanes - 1), sizeof found);
-      square[lane] = as_reals(found);
-    }
-    transpose(square);
-    for (int step = 0; step < kLanes; ++step)
-      steps[step_ > 0 ? step : kLanes - 1 - step] = square[step];
-  }
-
-  void write_square(int64_t first, const Reals* steps) const {
-    Square square{};
-    for (int step = 0; step < kLanes; ++step)
-      square[step] = steps[step_ > 0 ? step : kLanes - 1 - step];
-    transpose(square);
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const auto narrow = __builtin_convertvector(square[lane], Vector<Value>);
-      std::memcpy(&at(lane, step_ > 0 ? first : first + kLanes - 1), &narrow, sizeof narrow);
-    }
-  }
-
-  // Each round interleaves the first half of the rows with the second, and log2(kLanes) transpose.
-  [[gnu::always_inline]] static void transpose(Square& square) {
-    for (int round = 1; round < kLanes; round *= 2) {
-      const Square old = square;
-      for (int row = 0; row < kLanes; row += 2) {
-        square[row] = interleaved<0>(old[row / 2], old[(row + kLanes) / 2], kEachLane);
-        square[row + 1] = interleaved<kLanes / 2>(old[row / 2], old[(row + kLanes) / 2], kEachLane);
+  // The lanes are neighbours in memory, so a step is one load. The steps are too far apart for the
+  // processor to foresee, so this prefetches what the next vectors of the strip will read.
+  void read_adjacent(int64_t first, BlockOf<Wide>& block) const {
+    const T* from = at(0, first);
+    const int64_t stride = step_;
+    Bits<Reals> own_byte{};
+    for (int lane = 0; lane < kLanes; ++lane) own_byte[lane] = 0xffULL << 8 * lane;
+#pragma GCC unroll 4
+    for (int64_t step = 0; step < kSteps; ++step, from += stride) {
+      __builtin_prefetch(from + kPerCacheLine);
+      if constexpr (kIsFlag) {
+        block[step] = own_byte & loaded<uint64_t>(from, kLanes);
+      } else {
+        block[step] = widened(loaded<Vector<Value>>(from), kEachLane);
       }
     }
   }
 
-  template <int kFirst, size_t... kLane>
-  static Reals interleaved(Reals a, Reals b, std::index_sequence<kLane...> /*lanes*/) {
-    return Reals{(kLane % 2 == 0 ? a : b)[kFirst + kLane / 2]...};
+  void write_adjacent(int64_t first, const Block& block) const {
+    T* to = at(0, first);
+    const int64_t stride = step_;
+#pragma GCC unroll 4
+    for (int64_t step = 0; step < kSteps; ++step, to += stride) {
+      const auto narrow = __builtin_convertvector(block.steps[step], Vector<Value>);
+      std::memcpy(to, &narrow, sizeof narrow);
+      __builtin_prefetch(to + kPerCacheLine, 1);
+    }
   }
 
+  // The steps of each lane are neighbours in memory. So several are read at once, and a square of
+  // numbers is transposed. Eight bools fit in one lane as they are, and each step picks its byte.
+  template <int kDirection>
+  void read_runs(int64_t first, BlockOf<Wide>& block) const {
+    constexpr int64_t kRun = kIsFlag ? 8 : kLanes;
+    for (int64_t done = 0; done < kSteps; done += kRun) {
+      const int64_t lowest = kDirection > 0 ? first + done : -(first + done + kRun - 1);
+      const auto step_of = [&](int64_t n) { return done + (kDirection > 0 ? n : kRun - 1 - n); };
+      if constexpr (kIsFlag) {
+        const Wide words = words_at(lowest, kEachLane);
+        for (int64_t n = 0; n < kRun; ++n) block[step_of(n)] = words & (uint64_t{0xff} << 8 * n);
+      } else {
+        Square square = square_at(lowest, kEachLane);
+        transpose(square);
+        for (int64_t n = 0; n < kRun; ++n) block[step_of(n)] = widened(square[n], kEachLane);
+      }
+    }
+  }
+
+  template <size_t... kLane>
+  [[nodiscard]] Wide words_at(int64_t offset, std::index_sequence<kLane...> /*lanes*/) const {
+    return Wide{loaded<uint64_t>(starts_[kLane] + offset)...};
+  }
+
+  template <size_t... kLane>
+  [[nodiscard]] Square square_at(int64_t offset, std::index_sequence<kLane...> /*lanes*/) const {
+    return {loaded<Vector<Value>>(starts_[kLane] + offset)...};
+  }
+
+  template <int kDirection>
+  void write_runs(int64_t first, const Block& block) const {
+    // A local copy stays in registers. The compiler would reload the original after each store.
+    const auto starts = starts_;
+    const int64_t in_use = in_use_;
+    for (int64_t done = 0; done < kSteps; done += kLanes) {
+      Square square;
+      for (int n = 0; n < kLanes; ++n) {
+        const int64_t step = done + (kDirection > 0 ? n : kLanes - 1 - n);
+        square[n] = __builtin_convertvector(block.steps[step], Vector<Value>);
+      }
+      transpose(square);
+      const int64_t lowest = kDirection > 0 ? first + done : -(first + done + kLanes - 1);
+#pragma GCC unroll 8
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const Vector<Value> run = square[lane];
+        if (lane < in_use) std::memcpy(starts[lane] + lowest, &run, sizeof run);
+      }
+    }
+  }
+
+  Wide first_{};
   std::array<T*, kLanes> starts_{};
   std::array<int64_t, kLanes> lengths_{};
   int64_t shortest_ = 0;
   int64_t step_ = 0;
+  int64_t in_use_ = 0;
   bool are_adjacent_ = true;
-  bool are_shared_ = true;
 };
 
 template <class T>

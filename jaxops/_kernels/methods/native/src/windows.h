@@ -20,14 +20,15 @@ class Slider {
   // The monoid is given the elements out of order, each with its offset.
   template <class Emit>
   [[gnu::flatten]] void slide(const Lanes<T, Monoid::kArrays>& lanes, int64_t count, Emit emit) {
-    load(lanes, 0, size_);
+    lanes.read_run(0, size_, block_.data());
     for (int64_t first = 0, number = 0; number < count; first += size_) {
       Monoid end;
       for (int64_t tap = size_; tap-- > 0;) {
         end.add(block_[tap].values, block_[tap].kept, static_cast<double>(first + tap));
         ends_[tap] = end;
       }
-      load(lanes, first + size_, std::min(size_, (count - 1) * stride_ - first + 1));
+      lanes.read_run(first + size_, std::min(size_, (count - 1) * stride_ - first + 1),
+                     block_.data());
       Monoid start;
       for (int64_t tap = 0; tap < size_ && number < count; ++tap) {
         if (first + tap == number * stride_) {
@@ -41,13 +42,6 @@ class Slider {
   }
 
  private:
-  [[gnu::noinline]] void load(const Lanes<T, Monoid::kArrays>& lanes, int64_t first,
-                              int64_t count) {
-    lanes.each(
-        first, first + count, [](int64_t offset) { return offset; },
-        [&](int64_t offset, const auto& found) { block_[offset - first] = found; });
-  }
-
   int64_t size_;
   int64_t stride_;
   std::vector<Elements<Monoid::kArrays>> block_;
@@ -57,12 +51,9 @@ class Slider {
 // Each series of results is cut into chunks, and each lane of a vector follows one chunk.
 class Chunks {
  public:
-  // A chunk has to read one window before its first result, so it is several windows long. The 500
-  // keeps its length from being a power of two, at which all lanes would map to one set of the
-  // cache.
   template <class T>
   Chunks(const Output<T>& output, int64_t rows, const Windows& windows)
-      : length(std::min(output.outputs, ceil_div(4 * windows.size + 500, windows.stride))),
+      : length(length_for(output.outputs, output.columns, windows)),
         per_series_(ceil_div(output.outputs, length)),
         columns_(output.columns),
         count_(rows * per_series_ * columns_) {}
@@ -88,6 +79,14 @@ class Chunks {
   int64_t length;
 
  private:
+  // A chunk has to read one window before its first result, so it is several windows long. Beside
+  // other columns it is shorter, so that its rows are still in the cache when those are read.
+  static int64_t length_for(int64_t outputs, int64_t columns, const Windows& windows) {
+    const int64_t wanted = ceil_div(4 * windows.size + (columns > 1 ? 100 : 500), windows.stride);
+    // It is odd, because at a power of two all the lanes would map to one set of the cache.
+    return std::min(outputs, ceil_div(outputs, ceil_div(outputs, wanted)) | 1);
+  }
+
   int64_t per_series_;
   int64_t columns_;
   int64_t count_;
@@ -151,8 +150,7 @@ void merge_windows(Pool& pool, const Input<T>& input, const Output<T>& output,
                   const auto lanes =
                       chunks.lanes<Merged::kArrays>(input, vector, windows.stride, windows.lo);
                   slider.slide(lanes, chunks.length, [&](int64_t number, const Merged& window) {
-                    results_of(window, formula, kOwnTally,
-                               [&](const auto& found) { writer(number, found); });
+                    results_of(window, formula, [&](const auto& found) { writer(number, found); });
                   });
                 }
               });
@@ -171,7 +169,7 @@ void pull_windows(Pool& pool, const Input<T>& input, const Input<T>& cotangent,
   const int64_t reach = windows.size - 1;
   const auto in_turn = [](int64_t offset) { return offset; };
 
-  in_parallel(pool, chunks.vectors(), 2 * kLanes * chunks.length, [&](int64_t begin, int64_t end) {
+  in_parallel(pool, chunks.vectors(), chunks.length * kLanes * 2, [&](int64_t begin, int64_t end) {
     Slider<T, Merged> slider(windows);
     std::vector<Reals> cotangents(chunks.length + reach);
     Pulled pulled(chunks.length, windows.size, gradients.formula);
@@ -200,8 +198,9 @@ class PulledByMoments {
   PulledByMoments(int64_t length, int64_t size, const Formula& formula)
       : length_(length), size_(size), formula_(formula), lines_(length + 2 * size), ends_(size) {}
 
-  [[gnu::always_inline]] void note(int64_t number, const Monoid& window, Reals g) {
-    auto pull = window.pull(g, formula_, tally_of(window));
+  [[gnu::always_inline]] void note(int64_t number, const Monoid& merged, Reals g) {
+    const auto window = settled(merged);
+    const auto pull = window.pull(g, formula_, tally_of(merged));
     Line& line = lines_[number];
     line = {};
     for (int p = 0; p < Monoid::kProducts; ++p) {
@@ -227,7 +226,8 @@ class PulledByMoments {
                  [&](int64_t number, const auto& found) {
                    const Line line = sum(ends_[number - first], start);
                    start = sum(start, lines_[number + size_]);
-                   const Reals weight = finite(Monoid::weight_of(found.values, found.kept));
+                   const Reals weight =
+                       finite(decltype(settled(Monoid{}))::weight_of(found.values, found.kept));
                    std::array<Reals, kSeries> gradients{};
                    for (int s = 0; s < kSeries; ++s) {
                      Reals slope = line[s * kTerms + kSeries];

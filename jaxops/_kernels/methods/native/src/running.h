@@ -1,0 +1,270 @@
+// One block of steps along prefixes: how resets and decay act, and each element joins the rest.
+#pragma once
+
+#include <optional>
+
+#include "monoids.h"
+#include "tracks.h"
+
+namespace jaxops {
+
+// What ties each element to those before it. `core/decays.py` explains the loss.
+template <class T>
+struct Links {
+  std::optional<Operand<uint8_t>> resets;
+  std::optional<Operand<T>> decay;
+  std::optional<Operand<T>> loss;
+  bool reverse;
+  // The links act after their own element, not before it. A transposed sum needs that.
+  bool act_after;
+  // For a mean or a moment, decay waits in a gap. `across_gaps` in `methods/prefixes.py` says why.
+  bool holds_in_gaps;
+  // In place of a mask, an element is left out if it is NaN in any series.
+  bool skips_nan;
+  double least_decay;
+};
+
+template <class Monoid, class = void>
+constexpr bool kAges = false;
+template <class Monoid>
+constexpr bool kAges<Monoid, std::void_t<decltype(&Monoid::age)>> = true;
+
+// The product of two decays that are not negative, of which the first is 0 or at least `least`. So
+// is the product. If it underflowed to 0, an infinite sum would become NaN.
+inline Reals compounded(Reals first, Reals second, double least) {
+  const Reals product = first * second;
+  const Reals floor = ((first > 0) & (second > 0)) ? all<Reals>(least) : Reals{};
+  return floor > product ? floor : product;
+}
+
+// The inputs of a block of steps.
+template <int kArrays>
+struct Loaded {
+  std::array<Block, kArrays> values;
+  FlagBlock kept;
+  FlagBlock resets;
+  Block decay;
+  Block loss;
+  Reals first_position;
+
+  [[nodiscard]] std::array<Reals, kArrays> at(int64_t step) const {
+    std::array<Reals, kArrays> found{};
+    for (int n = 0; n < kArrays; ++n) found[n] = values[n].at(step);
+    return found;
+  }
+};
+
+// Where the lanes of one vector are in each input.
+template <class T, int kArrays>
+class Inputs {
+ public:
+  Inputs(const Stretches& stretches, const Input<T>& input, const Links<T>& links)
+      : stretches(stretches),
+        links_(links),
+        start_(links.reverse ? static_cast<double>(input.length - 1) : 0),
+        mask_(track_of(stretches, input.mask)) {
+    for (int n = 0; n < kArrays; ++n) values_[n] = track_of(stretches, input.values[n]);
+    if (links.resets) resets_ = track_of(stretches, *links.resets);
+    if (links.decay) decay_ = track_of(stretches, *links.decay);
+    if (links.loss) loss_ = track_of(stretches, *links.loss);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      first_position_[lane] = static_cast<double>(stretches.first_positions[lane]);
+    }
+  }
+
+  void load(int64_t first, Loaded<kArrays>& block) const {
+    block.first_position = first_position_ + static_cast<double>(first * stretches.direction);
+    for (int n = 0; n < kArrays; ++n) values_[n].read(first, block.values[n]);
+    if (!links_.skips_nan) mask_.read(first, block.kept);
+    if (links_.resets) resets_.read(first, block.resets);
+    if (links_.decay) decay_.read(first, block.decay);
+    if (links_.loss) make_exact(first, block);
+    // The decay of the very first element acts on nothing, and may be NaN.
+    if (first == 0 && links_.decay && block.decay.last > 0 && !links_.act_after) {
+      block.decay[0] = first_position_ == start_ ? all<Reals>(1) : block.decay[0];
+    }
+  }
+
+  Stretches stretches;
+
+ private:
+  void make_exact(int64_t first, Loaded<kArrays>& block) const {
+    loss_.read(first, block.loss);
+    for (int64_t step = 0; step <= block.decay.last; ++step) {
+      const Reals size = 1 - block.loss.at(step);
+      const Reals exact = block.decay[step] < 0 ? -size : size;
+      block.decay[step] = magnitude(block.loss.at(step)) < 0.25 ? exact : block.decay[step];
+    }
+  }
+
+  const Links<T>& links_;
+  double start_;  // the position at which every series starts
+  std::array<Track<const T>, kArrays> values_;
+  Track<const uint8_t> mask_;
+  Track<const uint8_t> resets_;
+  Track<const T> decay_;
+  Track<const T> loss_;
+  Reals first_position_{};
+};
+
+// What one step, or a stretch of them, does to all that came before it.
+struct Link {
+  Reals factor = all<Reals>(1);
+  Flags<Reals> resets{};
+  Flags<Reals> acts{};     // it has an element at which the decay did not wait
+  Flags<Reals> forgets{};  // a factor was exactly 0
+
+  void append(const Link& later) {
+    factor *= later.factor;
+    resets |= later.resets;
+    acts |= later.acts;
+    forgets |= later.factor == 0;
+  }
+
+  // The product of the factors, but with a tiny number of its sign if it has underflowed.
+  [[nodiscard]] Reals product() const {
+    const auto sign = bit_cast<Bits<Reals>>(factor) & (uint64_t{1} << 63);
+    const auto tiny = bit_cast<Reals>(sign | bit_cast<uint64_t>(0x1p-1000));
+    return ((factor == 0) & (forgets == 0)) ? tiny : factor;
+  }
+};
+
+// What is known of the elements so far.
+template <class Monoid>
+struct Running {
+  Monoid merged;
+  Tally<Reals> tally{};
+  Reals waiting = all<Reals>(1);  // the decay that has been put off
+
+  // Takes in the stretch that follows.
+  void append(const Link& link, const Running& later, double least_decay) {
+    if constexpr (kAges<Monoid>) {
+      Reals factor = link.product();
+      if constexpr (Monoid::kHasFormula) {
+        factor = link.acts ? compounded(waiting, factor, least_decay) : all<Reals>(1);
+        waiting = link.acts ? later.waiting : compounded(waiting, later.waiting, least_decay);
+      }
+      if constexpr (!Monoid::kHasFormula) {
+        // A product of decays that has overflowed still leaves a sum of 0 at 0.
+        factor = ((merged.total == 0) & (magnitude(factor) == kInfinity)) ? Reals{} : factor;
+      }
+      merged.age(factor);
+      tally.cross *= factor * factor;
+    }
+    if constexpr (Monoid::kHasFormula) {
+      tally.cross += later.tally.cross + 2 * merged.weight * later.merged.weight;
+      tally.count += later.tally.count;
+    }
+    merged.merge(later.merged);
+    *this = chosen(link.resets, later, *this);
+  }
+};
+
+// The rules of a walk, as plain values that stay in registers.
+template <class Monoid>
+struct Stepper {
+  using State = Running<Monoid>;
+  using Inputs = Loaded<Monoid::kArrays>;
+
+  bool has_resets;
+  bool decays;
+  bool act_after;
+  bool holds_in_gaps;
+  bool skips_nan;
+  bool needs_cross;
+  double least_decay;
+  double direction;
+
+  template <class T>
+  Stepper(const Links<T>& links, const Formula& formula)
+      : has_resets(links.resets.has_value()),
+        decays(links.decay.has_value()),
+        act_after(links.act_after),
+        holds_in_gaps(links.holds_in_gaps),
+        skips_nan(links.skips_nan),
+        needs_cross(decays && formula.ddof != 0),
+        least_decay(links.least_decay),
+        direction(links.reverse ? -1 : 1) {}
+
+  [[nodiscard]] Flags<Reals> kept(const Inputs& block, int64_t step) const {
+    if constexpr (Monoid::kHasFormula) {
+      const Reals x = block.values[0].at(step);
+      const Reals other = block.values[Monoid::kSeries - 1].at(step);
+      if (skips_nan) return (x == x) & (other == other);
+    }
+    return block.kept.at(step) != 0;
+  }
+
+  // Moves `state` over a block. `visit(step, state, link)` sees it after each element, and is
+  // returned. What it keeps by value stays in registers.
+  template <class Visit>
+  [[gnu::flatten, gnu::noinline]] Visit walk(State& state, const Inputs& block, Visit visit) const {
+    // Each case gets a loop of its own, which need not ask again in every step.
+    const auto with_resets = [&](auto has_decay) {
+      return has_resets ? loop<has_decay(), true>(state, block, visit)
+                        : loop<has_decay(), false>(state, block, visit);
+    };
+    if constexpr (kAges<Monoid>) {
+      if (decays) return with_resets(std::true_type{});
+    }
+    return with_resets(std::false_type{});
+  }
+
+ private:
+  template <bool kDecays, bool kResets, class Visit>
+  Visit loop(State& kept_state, const Inputs& block, Visit visit) const {
+    const Stepper rules = *this;
+    State state = kept_state;
+    Reals position = block.first_position;
+    for (int64_t step = 0; step < kSteps; ++step, position += rules.direction) {
+      const Flags<Reals> kept = rules.kept(block, step);
+      const auto values = block.at(step);
+      if constexpr (Monoid::kHasFormula) {
+        const Reals weight = Monoid::weight_of(values, kept);
+        const Link link = rules.linked<kDecays, kResets>(state, block, step, weight == 0);
+        if (kDecays && Monoid::kHasDdof && rules.needs_cross) {
+          state.tally.cross += weight * (2 * state.merged.weight + (weight - 1));
+        }
+        state.tally.count += kept ? all<Reals>(1) : Reals{};
+        state.merged.add(values, kept, 0);
+        visit(step, state, link);
+      } else if (kAges<Monoid> && (kDecays || kResets) && rules.act_after) {
+        state.merged.add(values, kept, position);
+        const State before = state;
+        visit(step, before, rules.linked<kDecays, kResets>(state, block, step, Flags<Reals>{}));
+      } else {
+        const Link link = rules.linked<kDecays, kResets>(state, block, step, Flags<Reals>{});
+        state.merged.add(values, kept, position);
+        visit(step, state, link);
+      }
+    }
+    kept_state = state;
+    return visit;
+  }
+
+  // Applies the reset and the decay of one step.
+  template <bool kDecays, bool kResets>
+  Link linked(State& state, const Inputs& block, int64_t step, Flags<Reals> is_gap) const {
+    Link link{all<Reals>(1), {}, Reals{} == 0, {}};
+    if constexpr (kDecays) {
+      link.factor = block.decay.at(step);
+      if constexpr (Monoid::kHasFormula) {
+        const Reals so_far = compounded(state.waiting, link.factor, least_decay);
+        const Flags<Reals> waits = is_gap & (link.factor > (holds_in_gaps ? -1.0 : 0.0));
+        state.waiting = waits ? so_far : all<Reals>(1);
+        link.factor = waits ? all<Reals>(1) : so_far;
+        link.acts = ~waits;
+        if constexpr (Monoid::kHasDdof) state.tally.cross *= link.factor * link.factor;
+      }
+      state.merged.age(link.factor);
+    }
+    // This is a selection, and comes last, so that not even a decay that is NaN crosses it.
+    if constexpr (kResets) {
+      link.resets = block.resets.at(step) != 0;
+      state = chosen(link.resets, State{}, state);
+    }
+    return link;
+  }
+};
+
+}  // namespace jaxops
