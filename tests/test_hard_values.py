@@ -1,5 +1,7 @@
 """Values at the ends of a range, or at the edge of a rule, over every kind of group."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxops
 import jaxops.linen
-from jaxops._kernels.core.settings import forced_method
+from jaxops._kernels.routines import primitive
 
 NAN = np.nan
 # Each takes all of `x` as one group.
@@ -132,16 +134,20 @@ def test_an_export_for_one_device_keeps_nan_on_shards(op):
         assert np.isnan(jax.jit(exported.call)(x)).all()
 
 
-def test_sharded_pools_keep_their_own_fills_under_the_method_of_a_gpu():
+def test_sharded_pools_keep_their_own_fills_as_a_gpu_lowers_them(monkeypatch):
     def pools(x):
-        with forced_method("gpu"):
-            options = {"strides": 1, "padding": "causal"}
-            return [
-                jaxops.pool(x, reduction, 3, **options)[:2] for reduction in ("max", "min", "sum")
-            ]
+        options = {"strides": 1, "padding": "causal"}
+        return [jaxops.pool(x, reduction, 3, **options)[:2] for reduction in ("max", "min", "sum")]
 
+    lowered = primitive.lowered
+    monkeypatch.setattr(primitive, "lowered", lambda _, *a, **k: lowered("cuda", *a, **k))
     found = jax.jit(pools)(split(np.full(64, -2, "float32")))
     assert np.array(found).tolist() == [[-2, -2], [-2, -2], [-2, -4]]
+
+
+def test_the_guards_for_sharding_stay_on_if_jax_hides_its_number_of_devices():
+    assert primitive._devices(object()) > 1
+    assert primitive._devices(types.SimpleNamespace(num_devices=1)) == 1
 
 
 def test_uneven_shards_in_a_portable_program():

@@ -68,7 +68,7 @@ def test_one_long_segment_among_many(case):
         assert_accurate(y, expected)
 
 
-@pytest.mark.parametrize("count", [3, 5000])
+@pytest.mark.parametrize("count", [3, 65, 5000])
 def test_twenty_million_elements(count):
     ids = np.arange(20_000_000, dtype=np.int32) % count
 
