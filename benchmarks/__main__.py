@@ -24,7 +24,7 @@ def main() -> None:
         "costs",
         "summary",
     ]
-    parser.add_argument("suite", nargs="?", default="ops", choices=[*suites, "workloads"])
+    parser.add_argument("suite", nargs="?", default="ops", choices=[*suites, "sums", "workloads"])
     rows = [*(w.name for w in WORKLOADS + OTHER_SHAPES), *PAIRS]
     parser.add_argument("--rows", nargs="+", choices=rows, metavar="NAME")
     parser.add_argument(
@@ -77,6 +77,8 @@ def main() -> None:
                 from benchmarks import chart
 
                 chart.draw_statistics(found, options.chart)
+    elif options.suite == "sums":
+        console.print(costs.accurate_sums())
     elif options.suite == "training":
         console.print(training.report())
     elif options.suite == "workloads":

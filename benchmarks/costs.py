@@ -9,6 +9,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from rich.table import Table
 
 import jaxops
@@ -109,6 +110,28 @@ def segment_growth() -> Table:
     for name in ("sum", "mean", "max", "prod", "var", "softmax"):
         sizes = (temporary_bytes(getattr(jaxops, f"segment_{name}"), scale) for scale in (1, 10))
         result.add_row(f"segment_{name}", *(f"{size / MB:.1f}" for size in sizes))
+    return result
+
+
+def accurate_sums() -> Table:
+    """`segment_sum` beside the bare scatter of `jax.ops`, which adds one by one."""
+    result, rng = (
+        table("Rows x numbers into segments", "ms", "over jax.ops"),
+        np.random.default_rng(0),
+    )
+    for length, width in ((1_000_000, 1), (200_000, 16), (60_000, 64)):
+        for count in (length // 10, 8):
+            x, ids = (
+                rng.random((length, width), np.float32),
+                rng.integers(0, count, length, np.int32),
+            )
+            sums: Any = {"ours": jaxops.segment_sum, "bare": jax.ops.segment_sum}
+            calls = {
+                name: timed_call(functools.partial(add, num_segments=count), x, ids)
+                for name, add in sums.items()
+            }
+            ours, bare = race(calls, seconds=1).values()
+            result.add_row(f"{length} x {width} into {count}", f"{ours:.2f}", f"{ours / bare:.2f}")
     return result
 
 

@@ -230,15 +230,20 @@ def _series(label: str, shape: Shape, axis: int) -> Iterator[Pair]:
         functools.partial(twins.returns, decay=0.99, axis=axis),
         lambda shape: [np.random.default_rng(1).random(shape, np.float32) < 0.01],
     )
-    for reduction in ("mean", "std"):
-        twin = functools.partial(twins.exponential, reduction=reduction, halflife=20, axis=axis)
-        pair = of(f"ewm_{reduction}", "ewm", twin, reduction, halflife=20)
-        yield dataclasses.replace(pair, guarded=reduction in GUARDED)
 
 
 def _running() -> Iterator[Pair]:
     yield from _series("long", (1_000_000,), 0)
     yield from _series("panel", (4000, 256), 0)
+    for reduction in ("mean", "std"):
+        yield Pair(
+            f"ewm_{reduction}",
+            "ewm",
+            (4000, 256),
+            functools.partial(jaxops.ewm, reduction=reduction, axis=0, halflife=20),
+            functools.partial(twins.exponential, reduction=reduction, halflife=20, axis=0),
+            guarded=reduction in GUARDED,
+        )
     yield Pair(
         "rolling_mean",
         "rolling",

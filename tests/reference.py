@@ -238,7 +238,8 @@ def softmax(x, ids, count, *, cotangent=1.0, mask=None):
     def of_row(row, taps, keep, g):
         y, gradient, terms = np.zeros((3, *g.shape))
         for at, *_ in taps:
-            weights = np.exp(np.where(keep[at], x[row][at].astype(float), -np.inf))
+            kept = np.where(keep[at], x[row][at].astype(float), -np.inf)
+            weights = np.exp(kept - kept.max(0, initial=-1e300))
             y[at] = weights / np.maximum(weights.sum(0), 1e-300)
             gradient[at] = y[at] * (g[at] - (g[at] * y[at]).sum(0))
             terms[at] = y[at] * (abs(g[at]) + abs(g[at] * y[at]).sum(0))

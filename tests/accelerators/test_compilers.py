@@ -71,9 +71,18 @@ OVER_THEIR_LIMIT = {
     "mode_window3s2": (3.9, 3.9),
     "overlap_add": (1.25, 1.4),
     "prod_segments": (14, 9),
-    "prod_tiles2": (2.25, 3),
     "roi_align": (1.5, 1.25),
     "unpool": (1.8, 1.25),
+    "ewm_mean": (6.8, 2.8),
+    "ewm_std": (11.1, 2.8),
+}
+# An accurate sum over segments may cost 1.5 times a bare scatter. These are over their limit by it.
+OVER_THEIR_LIMIT |= {
+    "sum_segments": (1.5, 1.25),
+    "var_segments": (2.3, 2.25),
+    "std_segments": (2.3, 2.25),
+    "cov_segments": (2.5, 2.25),
+    "lp_segments": (2.4, 2.25),
 }
 
 

@@ -111,7 +111,7 @@ RUN_BLOCK = 8
 # over the blocks, which takes a pass for each turn.
 PREFIX_BLOCK = 16
 # On GPU a block is unrolled. Longer ones move less memory and compile more slowly, so a monoid
-# with several parts takes half of this.
+# with a costly merge takes half of this.
 GPU_PREFIX_BLOCK = 8
 # Once the totals of such a monoid are this many times fewer than the elements, a loop takes over.
 # It adds launches, but unrolling to the end would compile for a minute.

@@ -109,7 +109,7 @@ class _WithSummary(Routine[GroupPlan, Reducer[Any]]):
         return self.fold.results(plan, elements), summary, Spec(plan.pooled_shape, bool)
 
     def body(self, method: Reducer[Any], elements: Elements, empty: Array | None) -> Any:
-        summary = tuple(map(method.barrier, _summary(self.fold.statistic, method, elements)))
+        summary = method.reused(_summary(self.fold.statistic, method, elements))
         y, live = self.fold.finished(method, summary, elements, empty)
         if method.has_compiled_gradient(self.fold.statistic, elements):
             # That kernel needs no summary. If the result does not either, XLA drops it.
@@ -255,7 +255,7 @@ def _summary(statistic: Statistic, method: Any, elements: Elements) -> Parts:
         return tuple(method.flags(p) if n in statistic.flag_parts else p for n, p in parts)
 
     def merged(elements: Elements) -> Parts:
-        if groups.is_partition and statistic.has_two_passes:
+        if groups.is_partition and method.takes_two_passes(statistic):
             return statistic.two_passes(_Passes(method, groups), elements)
         walk, elements, _ = _decayed(statistic, method, elements)
         arrays = elements._replace(parameter=None, decay=None)

@@ -30,6 +30,7 @@ from jaxops._kernels.core.monoids import (
 from jaxops._kernels.core.thresholds import (
     BUILTIN_ROWS,
     BUILTIN_RUN,
+    MAX_ADDED_IN_TURN,
     MAX_CUT_INTO_ROWS,
     ROWS,
     SLABS,
@@ -38,6 +39,8 @@ from jaxops._kernels.core.thresholds import (
 from jaxops._kernels.core.workarounds import DROPS_NAN, HAS_FAST_EXTREMES, keeping_nan
 from jaxops._kernels.methods.base import G, GpuMethod, Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.plain import Windows
+from jaxops._kernels.statistics.base import Statistic
+from jaxops._kernels.statistics.moments import SecondMoment
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import Shape, ceil_div, known, known_product, resized
 from jaxops._plan.windows import Window, WindowPlan
@@ -139,7 +142,15 @@ class XlaAxes(Axes):
 
 
 class GpuAxes(GpuMethod[ReducePlan], XlaAxes):
-    pass
+    def takes_two_passes(self, statistic: Statistic) -> bool:
+        """The two passes of second moments take five launches, and merging them takes one.
+
+        XLA fuses that merge only along the last axes. A thread merges one by one, which is accurate
+        only for short groups, and between devices the merge would send more numbers.
+        """
+        are_last = all(n == 1 for n in self.plan.pooled_shape[min(self.plan.axes, default=0) :])
+        is_short = are_last and self.plan.most <= MAX_ADDED_IN_TURN and self.target.shards == 1
+        return statistic.has_two_passes and not (is_short and isinstance(statistic, SecondMoment))
 
 
 class CpuAxes(Axes):

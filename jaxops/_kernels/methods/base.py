@@ -91,6 +91,10 @@ class Reducer(Method[G]):
         """How many elements of each group a mask keeps."""
         return self.sum(jnp.broadcast_to(mask.astype(dtype), self.plan.shape), None, None)
 
+    def takes_two_passes(self, statistic: Statistic) -> bool:
+        """Whether, over a partition, this statistic is found in two passes and not by merging."""
+        return statistic.has_two_passes
+
     # A method that has no compiled kernel for the statistic, or none that suits, gives `None`.
 
     def compiled_result(

@@ -28,6 +28,7 @@ from jaxops._kernels.core.indexing import (
     split_axis,
     take,
     take_along,
+    varying_alike,
 )
 from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, Term, blanked
 from jaxops._kernels.core.thresholds import GPU_PREFIX_BLOCK, GPU_PREFIX_SHRINKING, PREFIX_BLOCK
@@ -141,11 +142,13 @@ class Prefixes(Reducer[PrefixPlan]):
 
     def _scan(self, monoid: Monoid, run: Run, *, reverse: bool) -> Parts:
         axis = self.plan.axis
-        # The carry of a loop must already have the shape that merging will give it.
+        # The carry of a loop must already have the type that merging will give it.
         first = full_along(run.parts[0], self.plan.shape, [axis])
         parts = jnp.broadcast_arrays(first, *run.parts[1:], *jax.tree.leaves(run[1:]))
         decay = run.decay and Decay(*jnp.broadcast_arrays(*run.decay))
         run = Run(tuple(parts[: len(run.parts)]), decay, run.resets)
+        leaves, structure = jax.tree.flatten(run)
+        run = jax.tree.unflatten(structure, varying_alike(leaves))
         if self.plan.shape[axis] == 0:
             return run.parts
         flipped = functools.partial(jax.tree.map, lambda a: jnp.flip(a, axis) if reverse else a)
@@ -253,9 +256,10 @@ class GpuPrefixes(GpuMethod[PrefixPlan], XlaPrefixes):
         axis, length = self.plan.axis, run.parts[0].shape[self.plan.axis]
         if not known(length):
             return super().along_axis(monoid, run)
-        if not isinstance(monoid, Op) and length * GPU_PREFIX_SHRINKING <= self.plan.shape[axis]:
+        is_light = isinstance(monoid, (Op, FirstExtreme))
+        if not is_light and length * GPU_PREFIX_SHRINKING <= self.plan.shape[axis]:
             return self._by_doubling(monoid, run, length).parts
-        width = min(length, GPU_PREFIX_BLOCK if isinstance(monoid, Op) else GPU_PREFIX_BLOCK // 2)
+        width = min(length, GPU_PREFIX_BLOCK if is_light else GPU_PREFIX_BLOCK // 2)
         join = functools.partial(joined, monoid)
         count = ceil_div(length, width)
 
