@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import faulthandler
 import importlib
 import logging
 import math
@@ -18,7 +19,7 @@ from pathlib import Path
 
 # Compiled programs hold memory maps, of which a process may have only so many.
 TRIALS_PER_PROCESS = 200
-SLOW = 8  # seconds, past which a trial is named
+SLOW, HUNG = 8, 240  # seconds, past which a trial is named, and past which it has failed
 
 
 def _set_up():
@@ -31,6 +32,7 @@ def _set_up():
 def _attempt(trial):
     from hunt.checking import check
 
+    faulthandler.dump_traceback_later(HUNG, exit=True)
     try:
         start, outcome = time.perf_counter(), "passed" if check(trial) else "refused for ONNX"
         if (seconds := time.perf_counter() - start) > SLOW:
@@ -54,7 +56,7 @@ def _lane(trials):
                 except IndexError:
                     break
                 except BrokenProcessPool:
-                    outcome, cause = "aborted", "The process aborted."
+                    outcome, cause = "aborted", "The process aborted, or hung."
                 outcomes.append((trial, outcome))
                 if cause:
                     print(f"# {cause}\ncheck({trial!r})\n", flush=True)

@@ -52,7 +52,7 @@ def keras():
 
 def statistics():
     gappy = np.where(np.isin(np.arange(20), [2, 7, 8, 9, 10, 11]), np.nan, sample(shape=(20,)))
-    arrays = {"gappy": gappy, "other": np.sin(9 * gappy), "image": FIRST[0, 0]}
+    arrays = {"gappy": gappy, "other": np.sqrt(gappy), "image": FIRST[0, 0]}
     arrays["ramp"] = np.arange(20, dtype="float32")
     theirs = {"Series": pd.Series, "DataArray": xr.DataArray, "ndimage": ndimage, "signal": signal}
     return arrays, theirs | arrays

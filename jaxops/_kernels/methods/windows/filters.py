@@ -28,7 +28,7 @@ class Filters(Reducer[FilterPlan]):
 
     @property
     def unrolled(self) -> float:
-        return math.inf
+        return thresholds.MAX_UNROLLED_TAPS
 
     @property
     def sweep(self) -> Sweep:
@@ -113,10 +113,6 @@ class Filters(Reducer[FilterPlan]):
 class CpuFilters(CpuMethod[FilterPlan], Filters):
     extremes = Filters._folded_extremes
 
-    @property
-    def unrolled(self) -> float:
-        return thresholds.MAX_UNROLLED_TAPS
-
 
 class GpuFilters(GpuMethod[FilterPlan], Filters):
     extremes = Filters._folded_extremes
@@ -149,10 +145,6 @@ class SparseFilters(Filters):
     """
 
     extremes = Filters._folded_extremes
-
-    @property
-    def unrolled(self) -> float:
-        return thresholds.MAX_UNROLLED_TAPS
 
     def _chunks(self, like: Array) -> Chunks:
         """Those of an array that has length 1 wherever `like` broadcasts."""
