@@ -85,6 +85,7 @@ def _refusals(trial):
             formula in formulas.SORTING
         )
         merges = trial.options.get("return_indices") or formula in (formulas.norm, formulas.product)
+        merges = merges or (formula in formulas.MOMENTS and "weights" in trial.options)
         causes += ["jax2onnx has no rule for its reduce"] * bool(merges)
     return causes
 
