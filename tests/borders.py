@@ -62,8 +62,9 @@ OVERLAPPING = {
     "weighted std": (SERIES, weighted_std, windows(SERIES, "max", 20, 1, "causal")[2]),
 }
 # These send more than three times what Flax's max pool does.
-# The weighted std merges six parts, one of which is the scale that keeps its weights in range.
+# The weighted std also sends the gradient of its weights.
 LIMITS = {"median over windows": 4, "mode over windows": 4, "weighted std": 4.25}
+LIMITS |= {f"{r} over windows": 2 * 3 for r in ("cov", "corr")}  # three times for each series
 TILES = {
     **{f"{r} of even bins": even_bins(r) for r in REDUCTIONS},
     **{f"{r} 2x2": windows(IMAGES, r, 2, 2, "VALID")[1] for r in ("max", "mean", "var", "median")},

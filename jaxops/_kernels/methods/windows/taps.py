@@ -45,9 +45,14 @@ def read(
     taps: Sequence[Tap],
     inputs: Parts,
     fills: Sequence[Any],
-    term: Callable[..., Parts] = lambda *parts: parts,
+    term: Callable[..., Parts] | None = None,
 ) -> Parts:
-    """For each output, `term(*inputs)` at one tap, or `fills` where that is outside the input."""
+    """For each output, `term(*inputs)` at one tap, or `fills` where that is outside the input.
+
+    Without a term, it is the inputs themselves.
+    """
+    if term is None and _are_shifts_across_shards(target, taps):
+        return _shifted(taps, 1, inputs, fills)
     inside, borders = [], []
     for slide, offset, shift in taps:
         axis, stride = slide.axis, slide.stride
@@ -71,11 +76,13 @@ def read(
             value = pad_axis(value, fill, *border)
         return value
 
-    return tuple(map(filled, term(*inputs), fills))
+    return tuple(map(filled, term(*inputs) if term else inputs, fills))
 
 
 def place(target: Target, taps: Sequence[Tap], outputs: Parts, fills: Sequence[Any]) -> Parts:
     """The transpose of `read`: each output at the input that its tap falls on."""
+    if _are_shifts_across_shards(target, taps):
+        return _shifted(taps, -1, outputs, fills)
 
     def placed(y: Array, fill: Any) -> Array:
         amounts = [(0, 0, 0)] * y.ndim
@@ -88,6 +95,31 @@ def place(target: Target, taps: Sequence[Tap], outputs: Parts, fills: Sequence[A
         return target.spaced(y, fill, amounts)
 
     return tuple(map(placed, outputs, fills))
+
+
+def _are_shifts_across_shards(target: Target, taps: Sequence[Tap]) -> bool:
+    return target.shards > 1 and all(
+        shift and slide.stride == 1 and known(slide.length) and slide.in_range(offset)
+        for slide, offset, shift in taps
+    )
+
+
+def _shifted(taps: Sequence[Tap], way: int, parts: Parts, fills: Sequence[Any]) -> Parts:
+    """`read` for a `way` of 1, and `place` for -1, as a pad and then a slice.
+
+    In that order XLA moves the elements between shards once. After a slice it would first cut the
+    shorter array into equal shards, and so move them twice.
+    """
+
+    def shifted(x: Array, fill: Any) -> Array:
+        for slide, offset, _ in taps:
+            first, count = way * (slide.start + offset), slide.outputs if way > 0 else slide.length
+            lo, hi = max(0, -first), max(0, first + count - x.shape[slide.axis])
+            x = pad_axis(x, fill, lo, hi, slide.axis)
+            x = lax.slice_in_dim(x, first + lo, first + lo + count, axis=slide.axis)
+        return x
+
+    return tuple(map(shifted, parts, fills))
 
 
 def spanned(x: Array, windows: Sequence[Window], fill: Any) -> Array:
