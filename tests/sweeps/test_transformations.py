@@ -98,7 +98,9 @@ MAPPED = {
 def test_vmap_over_the_other_arrays(key, name):
     needs_method = key == "weights" and not catalogue.takes_weights(name, {})
     more = {"method": "inverted_cdf"} if needs_method else {}
-    cases = [Case(name, sample(shape=SMALL), **{key: value}, **more) for value in MAPPED[key]]
+    # Some ids are too large, which only an array on the device may hold.
+    values = jnp.asarray(MAPPED[key]) if key == "segment_ids" else MAPPED[key]
+    cases = [Case(name, sample(shape=SMALL), **{key: value}, **more) for value in values]
 
     def step(value):
         return training_step(catalogue.op(name, **{key: value}, **more))(*cases[0].arguments)
