@@ -66,6 +66,16 @@ def test_a_large_mean_costs_nothing(whole):
         assert_close(y, expected)
 
 
+@each_kind
+def test_an_infinity_in_either_series_gives_nan(whole):
+    """At each place in turn, since its partner may lie on either side of the mean."""
+    a = np.where(np.eye(LENGTH, dtype=bool), np.float32(np.inf), A)
+    each = jax.vmap(lambda a, b: whole((a, b), "cov"))
+    b = normal(LENGTH, LENGTH)
+    for y in under_each_method(each, np.vstack([a, b]), np.vstack([b, -a]), methods=METHODS):
+        assert np.isnan(y).all()
+
+
 def test_a_spike_spoils_only_its_own_windows():
     a = np.where(np.arange(LENGTH) == 3, np.float32(1e30), A)
     expected = [np.corrcoef(A[i : i + 16], B[i : i + 16])[0, 1] for i in range(4, LENGTH - 15)]

@@ -297,6 +297,8 @@ class SecondMoment(Statistic):
         offsets, products = means[: len(series)], []
         for mean, (s, t) in zip(means[len(series) :], pairs, strict=True):
             product = mean - offsets[s] * offsets[t]
+            if s != t:  # an infinite element must give NaN, whatever the signs of those two terms
+                product += 0 * offsets[s] * offsets[t]
             products.append(jnp.where((s == t) & (product < 0), displacement(product), product))
         offsets = [added([offset, *c[2:]]) for offset, c in zip(offsets, centres, strict=True)]
         anchors, scales = ([centre[n] for centre in centres] for n in (0, 1))
