@@ -52,8 +52,9 @@ class Fence(NoBarrier):
         function = jax.jit(function)
 
         def nothing(x: Any) -> Any:
-            results, like = jax.eval_shape(function, x), jax.tree.leaves(x)[0]
-            return jax.tree.map(lambda y: lax.full_like(like, 0, y.dtype, y.shape), results)
+            # The call is dropped. It gives each result its type, which under `shard_map` includes
+            # the axes that it varies over.
+            return jax.tree.map(lambda y: lax.full_like(y, 0), function(x))
 
         return lax.cond(_never(), nothing, function, x)
 

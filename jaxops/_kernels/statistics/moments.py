@@ -77,10 +77,6 @@ class MomentsMonoid(Monoid):
             weight, scales, some(self.series), some(self.series), some(len(self.pairs)), *rest
         )
 
-    def blank(self, parts: Parts) -> tuple[Any, ...]:
-        zeros = self.unpacked(super().blank(parts))
-        return self.packed(zeros._replace(scales=[_least_scale(parts[0].dtype)] * self.series))
-
     def merge(self, groups: Sequence[Parts]) -> Parts:
         parts = [self.unpacked(group) for group in groups]
         weight = added(part.weight for part in parts)
@@ -145,7 +141,10 @@ class MomentsMonoid(Monoid):
         if not self.is_scaled:
             return 1
         if not self.decays or not jnp.issubdtype(parts[0].anchors[s].dtype, jnp.floating):
-            return functools.reduce(lax.max, [part.scales[s] for part in parts])
+            # A blank part is all zeros, its scale too. Two parts may be the same array, and across
+            # shards XLA would pad both with one value even if their blanks differed.
+            largest = functools.reduce(lax.max, [part.scales[s] for part in parts])
+            return jnp.maximum(largest, _least_scale(largest.dtype))
 
         # A huge value must give up the scale as it is forgotten, or all that follows would vanish.
         def size(part: Moments, share: Array) -> Array:
