@@ -6,7 +6,7 @@ import jax
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks import beside_twins, costs, networks, ops, summary, timing, training
+from benchmarks import beside_twins, cliffs, costs, networks, ops, summary, timing, training
 from benchmarks.pairs import EVERYDAY, PAIRS
 from benchmarks.workloads import OTHER_SHAPES, WORKLOADS
 
@@ -22,6 +22,7 @@ def main() -> None:
         "networks",
         "onnx",
         "costs",
+        "cliffs",
         "summary",
     ]
     parser.add_argument("suite", nargs="?", default="ops", choices=[*suites, "sums", "workloads"])
@@ -32,6 +33,9 @@ def main() -> None:
         nargs="+",
         choices=["statistics", "series", "filters", "resizes", "others"],
         help="of specialists",
+    )
+    parser.add_argument(
+        "--seeds", nargs=2, type=int, default=[0, 150], metavar=("FIRST", "COUNT"), help="of cliffs"
     )
     parser.add_argument("--everyday", action="store_true", help="only the twins of everyday ops")
     parser.add_argument("--stock-only", action="store_true", help="need no PyTorch or ONNX Runtime")
@@ -77,6 +81,8 @@ def main() -> None:
                 from benchmarks import chart
 
                 chart.draw_statistics(found, options.chart)
+    elif options.suite == "cliffs":
+        console.print(cliffs.report(*options.seeds))
     elif options.suite == "sums":
         console.print(costs.accurate_sums())
     elif options.suite == "training":

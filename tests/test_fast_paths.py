@@ -14,7 +14,14 @@ from compare import check_values_and_gradient, under_each_method
 
 import jaxops
 from jaxops._kernels.core import targets
-from jaxops._kernels.methods import axes, bins, borders, patches, regions, selection
+from jaxops._kernels.methods import (
+    axes,
+    bins,
+    borders,
+    patches,
+    regions,
+    selection,
+)
 from jaxops._kernels.methods.segments import accumulators, scatters
 from jaxops._kernels.methods.windows import (
     chunks,
@@ -27,6 +34,7 @@ from jaxops._kernels.methods.windows import (
     tpu,
     xla,
 )
+from jaxops._kernels.reductions import modes, table
 from jaxops._kernels.statistics import moments
 
 SLIDING = {"strides": 1, "padding": "same"}
@@ -67,6 +75,10 @@ PATHS = {
     "TPU bins": ("tpu", bins, "_by_slices", "adaptive_avg_pool", (2, 11, 3, 3), {"output_size": 7}),
     "accumulators": ("cpu", accumulators.Accumulators, "sums", "segment_mean", (2500, 2), IDS),
     "doubles": ("gpu", scatters.GpuSegments, "add_long_segments", "segment_var", (2500, 2), IDS),
+    "logarithms": ("gpu", scatters, "merged_factors", "segment_prod", (2500, 2), IDS),
+    "a norm in doubles": ("cpu", axes.CpuAxes, "_norm_in_doubles", "reduce:lp", (3, 67, 9), {"axis": 1}),
+    "a mode by pairs": ("cpu", modes, "_by_pairs", "pool:mode", (2, 21, 26, 1), {"window": (2, 3), **SLIDING, "mask": RAGGED["mask"]}),
+    "quantiles in turns": ("gpu", table, "cell_in_turns", "pool:quantile", (2, 21, 26, 1), {"window": 3, **SLIDING, **RAGGED, "q": list(np.arange(19) / 32)}),
     "network": ("cpu", ranking, "_ranked", "pool:quantile", (2, 21, 26, 1), {"window": 4, **SLIDING, **RAGGED}),
     "bisection": ("cpu", ranking.Bisection, "scatter", "pool:quantile", (2, 21, 26, 1), {"window": (3, 19), **SLIDING, **RAGGED}),
     "sorting in turns": ("gpu", chunks.Chunks, "_plans", "pool:quantile", (2, 21, 26, 2), {"window": (5, 23), "strides": (1, 2), "padding": "same", **RAGGED}),

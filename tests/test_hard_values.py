@@ -1,5 +1,6 @@
 """Values at the ends of a range, or at the edge of a rule, over every kind of group."""
 
+import functools
 import types
 
 import jax
@@ -12,7 +13,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxops
 import jaxops.linen
+from jaxops._kernels.core.monoids import Monoid
+from jaxops._kernels.core.settings import forced_method
 from jaxops._kernels.routines import primitive
+from jaxops._plan.windows import Window, WindowPlan
 
 NAN = np.nan
 # Each takes all of `x` as one group.
@@ -143,6 +147,26 @@ def test_sharded_pools_keep_their_own_fills_as_a_gpu_lowers_them(monkeypatch):
     monkeypatch.setattr(primitive, "lowered", lambda _, *a, **k: lowered("cuda", *a, **k))
     found = jax.jit(pools)(split(np.full(64, -2, "float32")))
     assert np.array(found).tolist() == [[-2, -2], [-2, -2], [-2, -4]]
+
+
+def test_two_equal_parts_keep_their_own_fills_across_shards():
+    class Range(Monoid):
+        def blank(self, parts):
+            return np.float32(np.inf), np.float32(-np.inf)
+
+        def merge(self, groups):
+            least, most = zip(*groups, strict=True)
+            return functools.reduce(jnp.minimum, least), functools.reduce(jnp.maximum, most)
+
+    class Width(primitive.Routine):
+        def body(self, method, x):
+            least, most = method.fold(Range(), lambda x: (x, x), x)
+            return most - least
+
+    plan = WindowPlan((64,), (Window(0, 64, 3, 1, 1, 2, 0, 64),))
+    with forced_method("plain"):
+        found = jax.jit(lambda x: Width()(plan, x))(split(np.arange(64, dtype="float32")))
+    assert found.tolist() == [0, 1] + [2] * 62
 
 
 def test_the_guards_for_sharding_stay_on_if_jax_hides_its_number_of_devices():

@@ -268,3 +268,32 @@ def test_reductions_know_no_platform_and_the_callers_no_reduction():
         assert not names & {"cpu", "gpu", "tpu", "cuda", "onnx", "core.settings.is_for_onnx"}, path
     for path in (*(package / "_ops").glob("*.py"), *(package / "_layers").glob("*.py")):
         assert not set(names_in(path)) & set(table.REDUCTIONS), path
+
+
+def test_an_eager_call_is_compiled_again_only_if_the_function_has_changed():
+    factors, shapes = {"number": 2.0, "array": jnp.float32(1)}, []
+
+    def scaled(groups, x):
+        shapes.append(x.shape)
+        return groups.reduce(factors["number"] * factors["array"] * x, "sum")
+
+    def call():
+        shapes.clear()
+        return jaxops.pool(np.float32([1, 2, 4]), scaled, 2, strides=1).tolist(), len(shapes)
+
+    assert call()[0] == [6, 12]
+    assert call() == ([6, 12], 1)  # only the trial
+    factors["number"] = 3.0
+    assert call()[0] == [9, 18]
+    factors["array"] = jnp.float32(-1)
+    assert call()[0] == [-9, -18]
+
+
+def test_a_changed_rule_for_a_derivative_is_not_taken_from_the_cache():
+    def gradient(slope):
+        identity = jax.custom_jvp(lambda x: x)
+        identity.defjvp(lambda x, dx: (x[0], slope * dx[0]))
+        total = lambda groups, x: groups.reduce(identity(x), "sum")  # noqa: E731
+        return jax.grad(lambda x: jaxops.reduce(x, total))(jnp.ones(1)).item()
+
+    assert [gradient(2.0), gradient(3.0)] == [2, 3]

@@ -109,3 +109,41 @@ def test_places_on_both_sides_of_what_a_byte_holds(window):
     x = np.arange(window + 1, dtype=np.float32)
     gradient = jax.grad(lambda x: jaxops.pool(x, "quantile", window, strides=1, q=1).sum())(x)
     assert np.flatnonzero(gradient).tolist() == [window - 1, window]
+
+
+MANY = np.r_[np.arange(33) / 32, 2.0**-40, 1 - 2.0**-40, np.pi / 4]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_many_q(method):
+    x, mask = generate.normal(33, 40), np.arange(40) <= np.arange(33)[:, None]
+    expected = np.nanquantile(np.where(mask, np.float64(x), np.nan), MANY, 1, method=method)
+    found = jaxops.reduce(x, "quantile", 1, q=MANY, method=method, mask=mask)
+    assert_close(found, expected, terms=1)
+
+
+def test_many_q_with_weights_over_segments():
+    x, weights = generate.normal(5, 30), np.random.default_rng(0).integers(1, 4, (5, 30))
+    options = {"q": MANY, "method": "inverted_cdf"}
+    ids = np.arange(150) // 30
+    found = jaxops.segment_reduce(x.ravel(), "quantile", ids, 5, weights=weights.ravel(), **options)
+    assert_close(found, np.quantile(x, axis=1, weights=weights, **options))
+
+
+def test_the_program_does_not_grow_with_the_number_of_q():
+    def lines(count):
+        total = lambda x: jaxops.reduce(x, "quantile", q=np.linspace(0, 1, count)).sum()  # noqa: E731
+        return jax.jit(jax.grad(total)).lower(np.ones(999)).as_text().count("\n")
+
+    assert lines(1001) < 1.1 * lines(21)
+
+
+def test_the_gradient_of_many_q_under_vmap():
+    x, g = generate.normal(2, 300), generate.normal(len(MANY))
+    expected = np.zeros((2, 300))
+    for row, order in zip(expected, np.argsort(x), strict=True):
+        lower, share = np.divmod(MANY * 299, 1)
+        np.add.at(row, order[np.int32(lower)], g * (1 - share))
+        np.add.at(row, order[np.int32(np.minimum(lower + 1, 299))], g * share)
+    gradient = jax.grad(lambda x: jaxops.reduce(x, "quantile", q=MANY) @ g)
+    assert_close(jax.vmap(gradient)(x), expected, terms=1)

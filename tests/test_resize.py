@@ -1,10 +1,16 @@
+import functools
+
+import catalogue
+import generate
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compare import assert_close, check_values_and_gradient
 
 import jaxops
 import jaxops.nnx
+from jaxops._kernels.methods import resampling_taps
 
 
 def test_the_call_of_a_layer_may_give_the_size():
@@ -55,3 +61,44 @@ def test_no_matrix_of_inputs_by_outputs(length, size):
 def test_refusals(options, message):
     with pytest.raises((ValueError, TypeError), match=f"^resize: .*{message}"):
         jaxops.resize(jnp.ones(4), **options)
+
+
+@pytest.mark.parametrize("size", [1_700_001, 5_300_000])
+@pytest.mark.parametrize(
+    "options", [{"antialias": True}, {"method": "cubic"}, {"method": "nearest"}]
+)
+def test_the_program_does_not_list_the_taps_of_a_long_axis(size, options):
+    x = jax.ShapeDtypeStruct((5_000_000,), "float32")
+    step = jax.value_and_grad(lambda x: jnp.sin(jaxops.resize(x, size, **options)).sum())
+    assert len(jax.jit(step).lower(x).as_text()) < size
+
+
+def test_a_position_far_along_an_axis_keeps_its_fraction():
+    x, size = generate.normal(3_000_000), 1_100_003
+    expected = np.interp((np.arange(size) + 0.5) * len(x) / size - 0.5, np.arange(len(x)), x)
+    assert_close(jaxops.resize(x, size), expected, terms=1)
+
+
+@pytest.mark.parametrize(("length", "size"), [(1, 5), (23, 1), (23, 7), (7, 23), (64, 16), (9, 36)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "nearest"},
+        {"method": "nearest-exact"},
+        {"method": "linear", "align_corners": True},
+        {"method": "cubic"},
+        {"method": "cubic", "antialias": True},
+    ],
+)
+@pytest.mark.usefixtures("unoptimised")
+def test_taps_that_the_program_places(monkeypatch, length, size, options):
+    monkeypatch.setattr(resampling_taps, "MAX_LISTED_TAPS", 0)
+    jax.clear_caches()
+    x, options = generate.normal(length), options | {"size": size}
+    check_values_and_gradient(
+        functools.partial(jaxops.resize, **options),
+        x,
+        lambda g: catalogue.expect("resize", x, cotangent=g, **options),
+        generate.generator(),
+        ["cpu"],
+    )

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.dtypes import real_dtype, wide_dtype
+from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.reductions import table
 from jaxops._kernels.reductions.record import REQUIRED, SHARED, Option, Reduction
-from jaxops._kernels.routines.dispatch import stays_explicit
+from jaxops._kernels.routines.dispatch import observer, stays_explicit
 from jaxops._kernels.routines.onnx import is_wanted, not_taught
 from jaxops._ops import functions
 from jaxops._ops.checks import host, operands
@@ -160,8 +162,9 @@ def apply(
     if not isinstance(plan, (WindowPlan, FilterPlan)):
         x = _within_int32(reduction, plan, x)
     fixed: Any = {"min_count": options["min_count"], "static": (*static.items(),)}
-    run = functools.partial(cast(Any, table.cell), plan, x, mask, weights, tap_weights, **fixed)
+    arrays = plan, x, mask, weights, tap_weights
     if record.dtype is None:
+        run = functools.partial(table.cell, *arrays, **fixed)
         return _run_function(run, record, x, options["empty"])
     empty, factors = options["empty"], [a.dtype for a in jax.tree.leaves((x, weights, tap_weights))]
     dtype = record.dtype(*factors, *([decay.dtype] if decay else []))
@@ -173,8 +176,26 @@ def apply(
         raise not_taught("running statistics, covariances or correlations")
     factor = decay and decay.cast(_decay_dtype(record, dtype), len(plan.shape))
     empty = None if empty is None else operands.fill("empty", empty, dtype)
-    results = run(factor, empty, traced, reduction=_direct(record), dtype=dtype)
-    return results if record.stacked(options) is None else jnp.stack(results)
+    fixed |= {"reduction": _direct(record), "dtype": dtype}
+    if (count := record.stacked(options)) and _takes_turns(count):
+        each = record.for_each_result(options)
+        return table.cell_in_turns(
+            each, (*arrays, factor, empty), traced, options=(*fixed.items(),)
+        )
+    results = table.cell(*arrays, factor, empty, traced, **fixed)
+    return results if count is None else jnp.stack(results)
+
+
+def _takes_turns(results: int) -> bool:
+    """Whether these are too many to compile one by one, and the program may have a loop.
+
+    JAX 0.10 cannot lower such a loop in a `shard_map` over part of a mesh, and a summary must see
+    each result.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    is_partly_manual = 0 < len(mesh.manual_axes) < len(mesh.axis_names)
+    may_loop = not (is_portable() or is_partly_manual or observer.value)
+    return may_loop and results > thresholds.MAX_RESULTS_AT_ONCE
 
 
 def _decay_dtype(record: Reduction, dtype: np.dtype) -> np.dtype:
@@ -213,7 +234,7 @@ def _run_function(run: Any, record: Reduction, x: Any, empty: Any) -> Any:
             {},
             reduction=functions.on_any_groups(record, apply),
             dtype=None,
-            fresh=True,
+            identity=trial.identity,
         )
 
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Literal
 from jax.typing import ArrayLike
 
 from jaxops._kernels.groups.grouping import Grouping
@@ -16,7 +17,7 @@ from jaxops._kernels.groups.guards import Guarded
 from jaxops._kernels.groups.partitions import SegmentGroups
 from jaxops._kernels.reductions.record import Groups, Reduction
 from jaxops._kernels.routines.dispatch import observer
-from jaxops._ops.checks import mixing, operands
+from jaxops._ops.checks import host, mixing, operands
 from jaxops._plan.errors import BadType, BadValue
 from jaxops._plan.segments import SegmentPlan
 from jaxops._plan.sizes import Shape
@@ -118,6 +119,7 @@ def on_any_groups(record: Reduction, apply: Apply) -> Reduction:
 class Trial(NamedTuple):
     dtypes: list[np.dtype]  # of the results
     closes_over_explicit_mesh: bool
+    identity: Hashable  # equal for functions that compute the same, or `None` if that is not known
 
 
 def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
@@ -127,7 +129,8 @@ def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
         with jax.named_scope(mixing.SCOPE):
             plan = SegmentPlan(ELEMENTS, 0, RESULTS[0], ids=jnp.zeros(ELEMENTS, np.int32))
             groups = _CheckedGroups(Guarded(SegmentGroups(plan)), apply)
-        found = jax.tree.leaves(record.form(groups, x))
+        found, structure = jax.tree.flatten(record.form(groups, x))
+        structures.append(structure)
         if not found:
             raise BadValue("the reduction returned no array; return results, or a pytree of them")
         advice = "return one result a group, as groups.reduce gives"
@@ -135,6 +138,7 @@ def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
             _shaped("the arrays that the reduction returned", y, RESULTS, advice) for y in found
         ]
 
+    structures: list[Any] = []
     try:
         with observer(None):
             small = jax.tree.map(lambda a: jax.ShapeDtypeStruct(ELEMENTS, a.dtype), x)
@@ -149,4 +153,38 @@ def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
         ) from error
     mixing.check_elementwise(program.jaxpr)
     meshes = [jax.typeof(value).sharding.mesh for value in program.consts]
-    return Trial([y.dtype for y in program.out_avals], any(m.explicit_axes for m in meshes))
+    dtypes, is_explicit = [y.dtype for y in program.out_avals], any(m.explicit_axes for m in meshes)
+    return Trial(dtypes, is_explicit, _identity(program, structures[0]))
+
+
+def _identity(program: Any, structure: Any) -> Hashable:
+    """The steps of a traced program and its constants, with its variables numbered in order.
+
+    A step that holds a function, such as a rule for a derivative, equals no other.
+    """
+    numbers: dict[Any, int] = {}
+
+    def contents(value: Any) -> Hashable:
+        return jax.typeof(value), np.asarray(value).tobytes()
+
+    def named(*atoms: Any) -> Hashable:
+        return tuple(
+            contents(a.val) if isinstance(a, Literal) else numbers.setdefault(a, len(numbers))
+            for a in atoms
+        )
+
+    jaxpr = program.jaxpr
+    if not all(
+        host.values(value) is not None or _is_on_one_device(value) for value in program.consts
+    ):
+        return None
+    inputs = named(*jaxpr.constvars, *jaxpr.invars)
+    steps = [(e.primitive, *e.params.items(), named(*e.invars, *e.outvars)) for e in jaxpr.eqns]
+    return inputs, *map(contents, program.consts), *steps, named(*jaxpr.outvars), structure
+
+
+def _is_on_one_device(value: Any) -> bool:
+    """Whether it is an array of numbers whose contents can be read now."""
+    if isinstance(value, jax.core.Tracer) or not isinstance(value, Array):
+        return False
+    return len(value.devices()) == 1 and not jnp.issubdtype(value.dtype, jax.dtypes.extended)

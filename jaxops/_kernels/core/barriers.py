@@ -27,13 +27,20 @@ class NoBarrier:
         """`function(x)`, in which every read of `x` gives the very same numbers."""
         return function(jax.tree.map(self, x))
 
+    def told_apart(self, arrays: Any) -> Any:
+        """The arrays, of which XLA no longer sees that two are equal."""
+        return arrays
+
 
 class Barrier(NoBarrier):
     def __call__(self, x: Array) -> Array:
         return lax.optimization_barrier(x)
 
+    def told_apart(self, arrays: Any) -> Any:
+        return lax.optimization_barrier(arrays)
 
-class Fence(NoBarrier):
+
+class Fence(Barrier):
     """The barrier for CPU compilers that remove an `optimization_barrier` before they fuse.
 
     They fuse nothing across a loop or a branch, so this puts the array through a loop that never

@@ -39,6 +39,18 @@ class Decay(NamedTuple):
         size = jnp.where(abs(loss) < NEAR_ONE, 1 - loss, jnp.maximum(abs(fixed), tiny))
         return Decay(sign * size.astype(sign.dtype) + displacement(product), loss)
 
+    def repeated(self, times: Array) -> "Decay":
+        """The product of this decay, which is not negative, with itself once or more."""
+        times, fixed = times.astype(self.factor.dtype), lax.stop_gradient(self.factor)
+        is_near = abs(self.loss) < NEAR_ONE
+        rate = jnp.where(is_near, jnp.log1p(-self.loss), jnp.log(jnp.where(fixed == 0, 1, fixed)))
+        size = jnp.maximum(jnp.exp(times * rate), jnp.finfo(fixed.dtype).tiny)
+        is_plain = (times == 1) | (fixed == 0)
+        # This is 1, with the derivatives of the power divided by the power.
+        growth = (jnp.where(is_plain, 1, self.factor) / jnp.where(is_plain, 1, fixed)) ** times
+        factor = jnp.where(is_plain, self.factor, size + size * displacement(growth))
+        return Decay(factor, jnp.where(is_plain, self.loss, -jnp.expm1(times * rate)))
+
     def where(self, condition: Array) -> "Decay":
         """This decay where `condition` holds, and none elsewhere."""
         return Decay(jnp.where(condition, self.factor, 1), jnp.where(condition, self.loss, 0))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -107,20 +107,35 @@ def with_rank(x: Array, rank: int) -> Array:
     return lax.expand_dims(x, range(x.ndim, rank))
 
 
-def multiply_divide(x: Any, factor: int, divisor: int, most: int) -> tuple[Any, ...]:
-    """`divmod(x * factor, divisor)` within 32 bits, for `x` from 0 to `most`."""
+def multiply_divide(x: Any, factor: Any, divisor: Any, most: int) -> tuple[Any, ...]:
+    """`divmod(x * factor, divisor)` within 32 bits, for `x` from 0 to `most`.
+
+    The factor and the divisor are both ints or both traced.
+    """
     if not isinstance(x, Array):
         return tuple(map(np.int32, divmod(int(x) * factor, divisor)))
-    if most * factor <= MAX_SIZE:
+    if isinstance(factor, int) and most * factor <= MAX_SIZE:
         return lax.div(x * factor, np.int32(divisor)), lax.rem(x * factor, np.int32(divisor))
     quotient = rest = jnp.zeros_like(x)
-    for bit in range(most.bit_length()):  # long multiplication
-        is_set = lax.rem(lax.div(x, np.int32(1 << bit)), np.int32(2))
-        whole, part = (is_set * amount for amount in divmod(factor << bit, divisor))
-        carries = rest >= divisor - part
-        quotient += whole + carries.astype(np.int32)
-        rest = jnp.where(carries, rest - (divisor - part), rest + part)
+    for bit, multiple in enumerate(_doublings(factor, divisor, most.bit_length())):
+        is_set = lax.rem(lax.div(x, np.int32(1 << bit)), np.int32(2))  # this is long multiplication
+        quotient, rest = _added((quotient, rest), [is_set * one for one in multiple], divisor)
     return quotient, rest
+
+
+def _doublings(factor: Any, divisor: Any, count: int) -> Iterable[Sequence[Any]]:
+    """`divmod(factor << bit, divisor)` for each of so many bits."""
+    if isinstance(factor, int):
+        return [divmod(factor << bit, divisor) for bit in range(count)]
+    double = lambda pair, _: (_added(pair, pair, divisor), pair)  # noqa: E731
+    return zip(*lax.scan(double, divmod(factor, divisor), length=count)[1], strict=True)
+
+
+def _added(a: Sequence[Any], b: Sequence[Any], divisor: Any) -> tuple[Array, Array]:
+    """The sum of two numbers that are each a quotient and a rest. No step exceeds the divisor."""
+    carries = a[1] >= divisor - b[1]
+    rest = jnp.where(carries, a[1] - (divisor - b[1]), a[1] + b[1])
+    return a[0] + b[0] + carries.astype(np.int32), rest
 
 
 def varying_alike(arrays: list[Any]) -> list[Any]:

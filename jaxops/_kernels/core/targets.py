@@ -15,7 +15,12 @@ from jax import Array, lax
 from jaxops._kernels.core import settings
 from jaxops._kernels.core.barriers import Barrier, Fence, NoBarrier
 from jaxops._kernels.core.indexing import pad_axis, padded, positions, split_axis, take
-from jaxops._kernels.core.workarounds import CPU_COPIES_GATHERS, CPU_NEEDS_FENCE, SCATTERS_FILLER
+from jaxops._kernels.core.workarounds import (
+    CONFUSES_FILLS,
+    CPU_COPIES_GATHERS,
+    CPU_NEEDS_FENCE,
+    SCATTERS_FILLER,
+)
 from jaxops._plan.sizes import Size
 
 NO_BARRIER = NoBarrier()
@@ -59,6 +64,11 @@ class Target:
     def spare_rows(self) -> int:
         """1 if a scatter needs a row 0 for the filler of uneven shards, and otherwise 0."""
         return int(SCATTERS_FILLER and (self.shards > 1 or self.portable is not None))
+
+    def with_own_fills(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Arrays that may be equal, and are about to be padded with different values."""
+        is_at_risk = CONFUSES_FILLS and self.shards > 1 and len(arrays) > 1
+        return self.barrier.told_apart(arrays) if is_at_risk else arrays
 
     def take_in_order(self, x: Array, indices: Any, axis: int) -> Array:
         """`take` for CPU, whose compiler may gather with `axis` outermost and copy the result.

@@ -2,6 +2,9 @@
 
 # XLA may work out at compile time what follows from a constant of up to this many elements.
 MAX_FOLDED = 4096
+# A compiled program holds memory maps, of which a process may have only so many. A user's function
+# is another one for each value that it closes over, so only this many are kept.
+MAX_REMEMBERED_FUNCTIONS = 32
 
 # The schedule of a window.
 
@@ -43,6 +46,8 @@ COPIED_FILTER_STRIDE = 8
 
 # A resize takes all its axes in one loop, up to this many reads per element of the larger array.
 MAX_FUSED_RESIZE_READS = 4
+# Up to this many taps along an axis are constants. More would slow the compiler down.
+MAX_LISTED_TAPS = 2**19
 
 # Compiled CPU kernels.
 
@@ -119,6 +124,11 @@ GPU_PREFIX_SHRINKING = 16
 
 # Quantiles, and windows that are copied out.
 
+# Each value of `q` adds to the program, so more than this take turns. Those of one turn share a
+# sort, and each may need an array of the input's size in training.
+MAX_RESULTS_AT_ONCE = 16
+# A mode of up to this many elements compares all their pairs in one loop, which beats a sort.
+MAX_COMPARED = 16
 # A sorting network grows faster than its window, and past these sizes it compiles too slowly.
 MAX_NETWORK_TAPS, MAX_GPU_NETWORK_TAPS = 49, 27
 # How many taps one turn of a sweep reads.

@@ -21,7 +21,8 @@ CPU_NEEDS_FENCE = _IS_BEFORE_0_12_1
 
 # If two ops pad one sharded array by the same amounts, the partitioner gives both the fill of the
 # first: an average pool beside a max pool adds -inf. So each routine takes its sharded operands
-# through a barrier, which makes them arrays of its own.
+# through a barrier, which makes them arrays of its own. `Target.with_own_fills` does the same for
+# two parts of a monoid, which may be one array too.
 CONFUSES_FILLS = _IS_BEFORE_0_12_1
 
 # The partitioner pads uneven shards of a scatter's operands, and may then scatter that filler to

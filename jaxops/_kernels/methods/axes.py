@@ -27,6 +27,7 @@ from jaxops._kernels.core.monoids import (
     blanked,
     ignores_repeats,
 )
+from jaxops._kernels.core.settings import enable_x64
 from jaxops._kernels.core.thresholds import (
     BUILTIN_ROWS,
     BUILTIN_RUN,
@@ -41,6 +42,7 @@ from jaxops._kernels.methods.base import G, GpuMethod, Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.statistics.base import Statistic
 from jaxops._kernels.statistics.moments import SecondMoment
+from jaxops._kernels.statistics.norms import Hypotenuse
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import Shape, ceil_div, known, known_product, resized
 from jaxops._plan.windows import Window, WindowPlan
@@ -173,7 +175,17 @@ class CpuAxes(Axes):
         # With one array there is no work that a loop could fuse, so the built-in sum is faster.
         if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1:
             return self.xla_reduce(monoid, term, *arrays)
+        if isinstance(monoid, Hypotenuse) and self.target.is_one_cpu:
+            (x,) = term(*arrays)
+            if x.dtype == np.float32:
+                return (self._norm_in_doubles(x),)
         return self._in_slabs(monoid, term, *arrays)
+
+    def _norm_in_doubles(self, x: Array) -> Array:
+        """A double holds the square of any float, so nothing has to be scaled."""
+        with enable_x64(True):
+            (squares,) = self._in_slabs(Op.SUM, lambda x: (x.astype(np.float64) ** 2,), x)
+            return jnp.sqrt(squares).astype(np.float32)
 
     def sum_of_products(self, x: Array, mask: Array | None) -> Array:
         return self._in_slabs(Op.SUM, lambda x, m: (Op.SUM.masked(widened(x), m),), x, mask)[0]

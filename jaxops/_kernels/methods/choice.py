@@ -121,8 +121,9 @@ def selection(method: Reducer[Any], quantiles: Sequence[Quantile], dtype: np.dty
         return (Counting if isinstance(method, axes.CpuAxes) else Sorting)(method, quantiles)
     on_gpu = isinstance(method, GpuMethod)
     limit = thresholds.MAX_GPU_NETWORK_TAPS if on_gpu else thresholds.MAX_NETWORK_TAPS
+    are_known = all(quantile.is_known for quantile in quantiles)  # a network is built for its ranks
     if isinstance(method, filters.Filters):
-        if method.plan.taps <= thresholds.MAX_NETWORK_TAPS:
+        if are_known and method.plan.taps <= thresholds.MAX_NETWORK_TAPS:
             return ranking.Network(method, quantiles, math.inf)
         return ranking.Bisection(method, quantiles, method.unrolled if on_gpu else 0)
     assert isinstance(method, plain.Windows)
@@ -130,7 +131,7 @@ def selection(method: Reducer[Any], quantiles: Sequence[Quantile], dtype: np.dty
     # The others pad the input, however far its windows reach.
     spans = [w.span / max(w.length, w.outputs) for w in plan.windows if known(w.length)]
     if math.prod(spans) <= thresholds.CHUNK_COPIES:
-        if plan.taps <= limit:
+        if are_known and plan.taps <= limit:
             return ranking.Network(method, quantiles, math.inf)
         are_few = known(*plan.output_shape) and (
             math.prod(plan.output_shape) < thresholds.SORTING_OUTPUTS

@@ -163,7 +163,7 @@ class OnnxWindows(Windows):
         return y if is_full else y * self.plan.taps / divisor.astype(y.dtype)
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        parts = self._parts(term, arrays)
+        parts = self._parts(monoid, term, arrays)
         if not isinstance(monoid, Op) or not all(self.is_node(monoid, part) for part in parts):
             return super().fold(monoid, lambda *parts: parts, *parts)
         if monoid is Op.SUM:

@@ -206,7 +206,14 @@ class Prefixes(Reducer[PrefixPlan]):
         been put off at each element, or 1.
         """
         decay, is_gap = self._acting(decay), ~has_weight
-        waiting = self.restarting(~self.before(is_gap)).fold(Compounded(), lambda *a: a, *decay)
+        gaps = self.restarting(~self.before(is_gap))
+        waiting: Any
+        if decay.factor.shape[self.plan.axis] == 1:  # counting the steps is a much lighter scan
+            waiting = decay.repeated(
+                gaps.reduce(Op.SUM, lambda a: a, jnp.ones_like(is_gap, np.int32))
+            )
+        else:
+            waiting = gaps.fold(Compounded(), lambda *a: a, *decay)
         factor = jnp.where((waiting[0] > 0) & (waiting[0] < least), least, waiting[0])
         # Outside `ewm`, a decay of exactly 0 forgets at once. NaN does not wait either.
         waits = is_gap & ((factor >= 0) if self.plan.holds_in_gaps else (factor > 0))

@@ -1,16 +1,52 @@
 """The most frequent value of each group, and the smallest among equally frequent ones."""
 
+import functools
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.dtypes import own_dtype
-from jaxops._kernels.core.monoids import Op
+from jaxops._kernels.core.dtypes import own_dtype, widened
+from jaxops._kernels.core.monoids import Op, added
+from jaxops._kernels.core.thresholds import MAX_COMPARED
+from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.partitions import Partition
 from jaxops._kernels.reductions.record import direct
+from jaxops._kernels.routines.barriers import materialize
 
 
-def _mode(groups: Partition, x: Array) -> Array:
+def _mode(groups: Grouping, x: Array) -> Array:
+    # XLA might compute two equal elements in different ways, and round them apart.
+    return groups.as_partition(_of_partition, materialize(x))
+
+
+def _of_partition(groups: Partition, x: Array) -> Array:
+    members = groups.one_by_one((x, groups.mask), MAX_COMPARED)
+    return groups.at(_by_pairs(members) if members else _by_sorting(groups, x), x)
+
+
+def _by_pairs(members: list[tuple[Array, Array | None]]) -> Array:
+    """The position of the mode. Each element counts the equal ones from itself on."""
+
+    def entry(number: int) -> tuple[Array, Array, Array]:
+        x, keep = keys[number], members[number][1]
+        later = zip(keys[number + 1 :], members[number + 1 :], strict=True)
+        equal = [Op.SUM.masked(x == other, kept).astype(np.int32) for other, (_, kept) in later]
+        count = jnp.where(x != x, len(members), added([jnp.zeros_like(x, np.int32), *equal]))
+        return Op.MAX.masked(count, keep), x, jnp.full_like(count, number)
+
+    def better(held: Any, new: Any) -> Any:
+        wins = (new[0] > held[0]) | ((new[0] == held[0]) & (new[1] < held[1]))
+        return jax.tree.map(functools.partial(jnp.where, wins), new, held)
+
+    keys = [x.astype(np.int32) if x.dtype == bool else widened(x) for x, _ in members]
+    count, _, position = functools.reduce(better, map(entry, range(len(members))))
+    return jnp.where(count < 0, -1, position)
+
+
+def _by_sorting(groups: Partition, x: Array) -> Array:
     rows, values, origins = groups.in_order(x)
     (axis,), at = rows.plan.axes, rows.positions()
     is_new = (at == rows.expand(rows.min(at))) | (values != jnp.roll(values, 1, axis))
@@ -18,9 +54,7 @@ def _mode(groups: Partition, x: Array) -> Array:
     # The first of the longest runs wins, unless there is a NaN. Each of those is a run of its own.
     lengths = jnp.where(values != values, np.iinfo(np.int32).max, at - starts)
     start, _ = rows.at_extreme(Op.MAX, lengths, starts)
-    return groups.at(rows.at(start, origins).reshape(groups.plan.pooled_shape), x)
+    return rows.at(start, origins).reshape(groups.plan.pooled_shape)
 
 
-MODE = direct(
-    lambda groups, x: groups.as_partition(_mode, x), dtype=own_dtype, has_running_form=False
-)
+MODE = direct(_mode, dtype=own_dtype, has_running_form=False)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxops._kernels.core.dtypes import float_dtype, mean_dtype
 from jaxops._kernels.core.indexing import multiply_divide
 from jaxops._kernels.core.monoids import NOWHERE, Op
-from jaxops._kernels.core.ranks import Interpolation, Quantile
+from jaxops._kernels.core.ranks import Interpolation, Level, Quantile
 from jaxops._kernels.core.scaled import power_of_two_near
 from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.core.targets import Target
@@ -22,21 +22,27 @@ from jaxops._kernels.groups.partitions import Partition
 from jaxops._kernels.reductions.record import REQUIRED, WEIGHTS, Option, direct, frequencies
 from jaxops._plan import arguments
 from jaxops._plan.errors import BadValue
+from jaxops._plan.sizes import MAX_SIZE
 
 # Weights are counted in units of which a group has about 2 to this power, so that sums fit int32.
 UNIT_BITS = 28
 
 
-def _quantile(groups: Grouping, x: Array, *, q: Any, method: Interpolation) -> Any:
+def _quantile(
+    groups: Grouping, x: Array, *, q: Any, method: Interpolation, level: Level | None = None
+) -> Any:
+    """A traced `level` stands for one of very many `q`."""
+
     def of(groups: Any, x: Array) -> Any:
-        quantiles = tuple(Quantile(one, method, groups.plan.most) for one in qs)
+        quantiles = tuple(Quantile(one, method, groups.plan.most) for one in levels)
         if 0 in x.shape:
-            return [groups.sum(x)] * len(qs)
+            return [groups.sum(x)] * len(levels)
         if groups.weights is not None:
-            return _weighted(groups, x, quantiles)
-        return Quantiles(quantiles)(groups.plan, x, groups.mask, groups.count(np.int32))[0]
+            return _weighted(groups, x, [quantile.at(level) for quantile in quantiles])
+        return Quantiles(quantiles)(groups.plan, x, groups.mask, groups.count(np.int32), level)[0]
 
     qs, dtype = q if isinstance(q, tuple) else (q,), groups.empty.dtype
+    levels = list(map(Level.of, qs)) if level is None else [None]
     if not jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4:
         dtype = mean_dtype(dtype)  # which holds them exactly, and has the faster selections
     x = x.astype(dtype)
@@ -50,7 +56,7 @@ def _quantile(groups: Grouping, x: Array, *, q: Any, method: Interpolation) -> A
     return list(results) if isinstance(q, tuple) else results[0]
 
 
-def _weighted(groups: Partition, x: Array, quantiles: tuple[Quantile, ...]) -> list[Array]:
+def _weighted(groups: Partition, x: Array, quantiles: list[Quantile]) -> list[Array]:
     """The first sorted element at which the weights so far reach a fraction `q` of them all.
 
     Sums of floats would round across that fraction. So each weight becomes a whole number of coarse
@@ -73,13 +79,16 @@ def _weighted(groups: Partition, x: Array, quantiles: tuple[Quantile, ...]) -> l
     first_nan = rows.min(jnp.where(values != values, at, NOWHERE))
 
     def one(quantile: Quantile) -> Array:
-        numerator, denominator = quantile.fraction.as_integer_ratio()
+        numerator, denominator, _ = quantile.level
+        largest = denominator if quantile.is_known else MAX_SIZE
 
         def target(counts: Array) -> tuple[Array, Array]:
             """The fraction `q` of their total, as a whole number and a rest."""
-            whole, part = divmod(rows.sum(counts), np.int32(denominator))
-            more, rest = multiply_divide(part, numerator, denominator, denominator)
-            return whole * numerator + more, rest.astype(weights.dtype) / denominator
+            whole, part = divmod(rows.sum(counts), jnp.int32(denominator))
+            more, rest = multiply_divide(part, numerator, denominator, largest)
+            return whole * numerator + more, rest.astype(weights.dtype) / jnp.asarray(
+                denominator, weights.dtype
+            )
 
         def refine(known: tuple[Array, Array], _: Array) -> tuple[Array, Array]:
             lower, step = known
@@ -138,7 +147,7 @@ _OPTIONS = {
 _record = functools.partial(
     direct,
     check=_check,
-    picks=lambda options: not Quantile(0, options["method"], 0).blends,
+    picks=lambda options: not Quantile(None, options["method"], 0).blends,
     weights_are_frequencies=True,
     has_running_form=False,
 )
@@ -147,4 +156,5 @@ QUANTILE = _record(
     _quantile,
     {"q": Option(REQUIRED, arguments.fractions), **_OPTIONS},
     stacked=lambda options: len(q) if isinstance(q := options["q"], tuple) else None,
+    for_each_result=lambda options: {"level": Level.of_each(options["q"])},
 )

@@ -87,6 +87,8 @@ class Reduction:
     check: Callable[[Mapping[str, Any]], None] = lambda options: None  # of the options together
     # How many results the options ask for, if those lead with an axis. The form gives a list.
     stacked: Callable[[Mapping[str, Any]], int | None] = lambda options: None
+    # Traced options that make the form give just one of those, with a vector for each leaf.
+    for_each_result: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda options: {}
     # When it numbers the elements of a group, which int32 limits.
     numbers_elements: Literal["always", "in derivatives", "never"] = "always"
     # Whether these options make it give one of the elements, whose dtype it then keeps.

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.decays import Decay
 from jaxops._kernels.core.indexing import with_rank
 from jaxops._kernels.core.settings import is_portable
@@ -22,7 +23,8 @@ from jaxops._kernels.reductions import (
     variances,
 )
 from jaxops._kernels.reductions.record import Reduction
-from jaxops._kernels.routines.dispatch import op_program
+from jaxops._kernels.routines.dispatch import jitted, op_program
+from jaxops._plan.sizes import ceil_div
 
 REDUCTIONS: dict[str, Reduction] = {
     "sum": sums.SUM,
@@ -91,3 +93,20 @@ def cell(
         return restored(y, blank, is_indices)
 
     return jax.tree.unflatten(tree, map(finished, results, blanks, are_indices))
+
+
+@jitted
+def cell_in_turns(
+    each: dict[str, Any], arrays: tuple[Any, ...], traced: dict[str, Any], *, options: Any
+) -> Array:
+    """`cell` for very many results, as a loop that takes a few in each turn."""
+
+    def one(own: dict[str, Any]) -> Array:
+        given: Any = *arrays, traced | own
+        return cell(*given, **dict(options))[0]
+
+    # `lax.map` can make such batches itself, but would compile the last one apart.
+    count = len(jax.tree.leaves(each)[0])
+    turns = ceil_div(count, thresholds.MAX_RESULTS_AT_ONCE)
+    batches = jax.tree.map(lambda a: jnp.resize(a, (turns, ceil_div(count, turns))), each)
+    return jax.lax.collapse(jax.lax.map(jax.vmap(one), batches), 0, 2)[:count]

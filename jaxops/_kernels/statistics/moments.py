@@ -141,8 +141,8 @@ class MomentsMonoid(Monoid):
         if not self.is_scaled:
             return 1
         if not self.decays or not jnp.issubdtype(parts[0].anchors[s].dtype, jnp.floating):
-            # A blank part is all zeros, its scale too. Two parts may be the same array, and across
-            # shards XLA would pad both with one value even if their blanks differed.
+            # A blank part is all zeros, its scale too, so that `workarounds.CONFUSES_FILLS` is
+            # harmless even in a program that has no barriers.
             largest = functools.reduce(lax.max, [part.scales[s] for part in parts])
             return jnp.maximum(largest, _least_scale(largest.dtype))
 

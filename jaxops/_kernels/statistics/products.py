@@ -32,7 +32,7 @@ def _factors(elements: Elements) -> Array:
     return Op.PROD.masked(widened(elements.x), elements.mask)
 
 
-def _flagged(x: Array) -> tuple[Array, Array]:
+def flagged(x: Array) -> tuple[Array, Array]:
     """The factors, of which a special one leaves only its sign, and their flags."""
     size = jnp.maximum(abs(x.real), abs(x.imag)) if jnp.iscomplexobj(x) else abs(x)
     is_not_zero, is_finite = size >= jnp.finfo(x.dtype).tiny, size < math.inf
@@ -110,7 +110,7 @@ class Product(Statistic):
         return Factors(self.has_flags)
 
     def lift(self, elements: Elements) -> Parts:
-        regular, flags = _flagged(_factors(elements))
+        regular, flags = flagged(_factors(elements))
         parts = (
             (*scaled.unsplit(regular), flags)
             if self.has_flags
@@ -148,7 +148,7 @@ class Product(Statistic):
         return *_times(vector, whole, exponent), *_times(vector, beside_special, exponent)
 
     def gradient(self, pull: Parts, elements: Elements) -> Array:
-        own, flags = _flagged(_factors(elements))
+        own, flags = flagged(_factors(elements))
         own_mantissa, own_exponent = scaled.split(own)
         mantissa, exponent = jax.tree.map(
             functools.partial(jnp.where, flags > 0), pull[2:], pull[:2]
@@ -160,7 +160,7 @@ class Product(Statistic):
         whole, exponent, beside_special = summary
 
         def relative_change(special: bool, dx: Array, x: Array, mask: Array | None) -> Parts:
-            own, flags = _flagged(_factors(Elements(x, mask)))
+            own, flags = flagged(_factors(Elements(x, mask)))
             own_mantissa, own_exponent = scaled.split(own)
             dx = Op.SUM.masked(Op.SUM.masked(widened(dx), mask), (flags > 0) == special)
             mantissa, exponent = scaled.split(dx)

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,17 +88,52 @@ def call(
 
     given = {"mask": everything(shape)} | {k: a for k, a in elements.items() if a is not None}
     named = [*((name, a, shape) for name, a in given.items()), *others]
-    types = [jax.ShapeDtypeStruct(flat(result_shape), dtype) for dtype in dtypes]
     length = flat(shape)[1]
-    found = jax.ffi.ffi_call(TARGET, types, vmap_method="expand_dims")(
-        *(operand(a, own) for _, a, own in named),
-        kernel=kernel,
-        groups=groups,
-        names=" ".join(name for name, *_ in named),
-        **{"length": length, "size": length, "stride": 1, "lo": 0} | attributes,
-    )
+
+    def run(names: Sequence[str], dtypes: Sequence[Any], *operands: Array) -> Sequence[Array]:
+        types = [jax.ShapeDtypeStruct(flat(result_shape), dtype) for dtype in dtypes]
+        return jax.ffi.ffi_call(TARGET, types, vmap_method="expand_dims")(
+            *operands,
+            kernel=kernel,
+            groups=groups,
+            names=" ".join(names),
+            **{"length": length, "size": length, "stride": 1, "lo": 0} | attributes,
+        )
+
+    names, operands = [name for name, *_ in named], [operand(a, own) for _, a, own in named]
+    found = (_sharing_a_search(run) if "rank" in names else run)(names, dtypes, *operands)
     found = varying_alike([*found, *(a for _, a, _ in named)])[: len(found)]
     return tuple(y.reshape(result_shape) for y in found)
+
+
+def _sharing_a_search(run: Callable[..., Sequence[Array]]) -> Callable[..., Sequence[Array]]:
+    """For a selection. A `vmap` of its ranks alone asks one call for them all.
+
+    Otherwise the kernel would read and order the same elements anew for each example.
+    """
+
+    def select(names: Sequence[str], dtypes: Sequence[Any], *operands: Array) -> Sequence[Array]:
+        plain, first = functools.partial(run, names, dtypes), names.index("rank")
+        count = len(names) - first  # the ranks come last
+
+        def mapped(size: int, is_mapped: list[bool], *operands: Array) -> tuple[Any, Any]:
+            if any(is_mapped[:first]) or not all(is_mapped[first:]):
+                found = jax.vmap(plain, [0 if each else None for each in is_mapped])(*operands)
+                return found, [True] * len(found)
+            ranks = [rank[example] for example in range(size) for rank in operands[first:]]
+            kinds = [dtype for dtype in dtypes[::count] for _ in ranks]  # values, then any places
+            found = run([*names[:first], *["rank"] * len(ranks)], kinds, *operands[:first], *ranks)
+            starts = range(0, len(found), len(ranks))
+            stacks = [
+                found[at + n : at + len(ranks) : count] for at in starts for n in range(count)
+            ]
+            return list(map(jnp.stack, stacks)), [True] * len(stacks)
+
+        function = jax.custom_batching.custom_vmap(plain)
+        function.def_vmap(mapped)
+        return function(*operands)
+
+    return select
 
 
 def everything(shape: Shape) -> Array:

@@ -28,7 +28,9 @@ from jaxops._kernels.core.workarounds import keeping_nan
 from jaxops._kernels.methods.axes import Partition, Sorted
 from jaxops._kernels.methods.base import CpuMethod, Winners
 from jaxops._kernels.methods.segments.accumulators import Accumulators, has_long_segment
+from jaxops._kernels.methods.segments.logarithms import merged_factors
 from jaxops._kernels.methods.segments.runs import merged_runs
+from jaxops._kernels.statistics.products import Factors
 from jaxops._plan.segments import SegmentPlan
 
 
@@ -206,6 +208,13 @@ class GpuSegments(XlaSegments):
         return tuple(
             jnp.unstack(self.add(jnp.stack(jnp.broadcast_arrays(*parts), axis)), axis=axis)
         )
+
+    def merged(self, monoid: Monoid, parts: Parts) -> Parts:
+        """A sort takes dozens of launches, so a product of floats adds their logarithms."""
+        if not isinstance(monoid, Factors) or parts[0].dtype != np.float32:
+            return super().merged(monoid, parts)
+        with enable_x64(True):
+            return merged_factors(self.add_each, monoid, parts, self.plan.most)
 
     def add_long_segments(self, x: Array) -> Array:
         """A GPU adds doubles atomically at nearly the speed of floats, and that takes no launch."""

@@ -40,8 +40,8 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         shifted = [s for s in stage if self.shifts(stage, s) and x.dtype.itemsize < 4]
         return sum(len(s.in_range(tap)) < s.outputs for s in shifted for tap in s.taps)
 
-    def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
-        parts = super()._parts(term, arrays)  # which are widened
+    def _parts(self, monoid: Monoid, term: Term, arrays: Sequence[Any]) -> Parts:
+        parts = super()._parts(monoid, term, arrays)  # which are widened
         # LLVM can move one such branch out of the loop. With more, it is faster to store the
         # widened parts first.
         stalls = self._narrow_branches(self.winner_stages()[0], arrays[0]) > 1
@@ -51,7 +51,7 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         if not isinstance(monoid, Op) or not self._suits_builtin(monoid):
             return super().fold(monoid, term, *arrays)
         builtin = XlaWindows(self.plan, self.target)
-        return builtin.fold(monoid, lambda *parts: parts, *self._parts(term, arrays))
+        return builtin.fold(monoid, lambda *parts: parts, *self._parts(monoid, term, arrays))
 
     def _suits_builtin(self, op: Op) -> bool:
         *others, w = self.plan.windows

@@ -57,14 +57,19 @@ class Windows(Reducer[WindowPlan]):
             [place(self.target, taps, some, monoid.blank(some)) for taps, some in sent]
         )
 
-    def _parts(self, term: Term, arrays: Sequence[Any]) -> Parts:
-        return tuple(full_along(part, self.plan.shape, self.plan.axes) for part in term(*arrays))
+    def _parts(self, monoid: Monoid, term: Term, arrays: Sequence[Any]) -> Parts:
+        parts = tuple(full_along(part, self.plan.shape, self.plan.axes) for part in term(*arrays))
+        return self._with_own_fills(monoid, parts)
+
+    def _with_own_fills(self, monoid: Monoid, parts: Parts) -> Parts:
+        blanks = {blank.item() for blank in monoid.blank(parts)}
+        return self.target.with_own_fills(parts) if len(blanks) > 1 else parts
 
     def _materialized(self, parts: Parts) -> Parts:
         return tuple(map(self.barrier, parts))
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        parts, is_first = self._parts(term, arrays), True
+        parts, is_first = self._parts(monoid, term, arrays), True
         for chain in schedule(self.plan, overlap=ignores_repeats(monoid)):
             for step in chain:
                 parts, is_first = parts if is_first else self._materialized(parts), False
@@ -79,7 +84,7 @@ class Windows(Reducer[WindowPlan]):
         def back(stage: Stage, parts: Parts) -> Parts:
             return self.spread_stage(monoid, stage, parts, lambda _, *parts: parts)
 
-        is_first = True
+        parts, is_first = self._with_own_fills(monoid, parts), True
         for chain in reversed(schedule(self.plan, overlap=False)):
             left_over = []
             for step in reversed(chain):

@@ -81,7 +81,7 @@ class XlaWindows(Windows):
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         if not self.takes(monoid):
             return super().fold(monoid, term, *arrays)
-        strides, parts = [w.stride for w in self._windows()], self._parts(term, arrays)
+        strides, parts = [w.stride for w in self._windows()], self._parts(monoid, term, arrays)
         return self._reduce_window(monoid, parts, strides, self._padding(), [1] * len(strides))
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
@@ -90,7 +90,7 @@ class XlaWindows(Windows):
             return super().spread(monoid, parts)
         windows = self._windows()
         padding = [(w.extent - 1 - w.lo, w.lo + w.length - 1 - w.span + w.extent) for w in windows]
-        spacing = [w.stride for w in windows]
+        spacing, parts = [w.stride for w in windows], self._with_own_fills(monoid, parts)
         return self._reduce_window(monoid, parts, [1] * len(windows), padding, spacing)
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
