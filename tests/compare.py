@@ -59,7 +59,8 @@ def strictly():
 
 def kernels_at_any_size():
     """Otherwise the small inputs of tests would never reach a compiled kernel."""
-    return mock.patch.object(thresholds, "NATIVE_ELEMENTS", 1)
+    any_length = dict.fromkeys(thresholds.NATIVE_PREFIXES, 1)
+    return mock.patch.multiple(thresholds, NATIVE_ELEMENTS=1, NATIVE_PREFIXES=any_length)
 
 
 def under_each_method(function, *args, methods=METHODS):

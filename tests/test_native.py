@@ -53,6 +53,8 @@ CALLS = {
     "medians of an axis": ("reduce:quantile", (5, 3000, 3), {"axis": 1, "q": 0.3}),
     "medians of segments": ("segment_reduce:median", (3000, 3), segments(3000, 7)),
     "wide medians of segments": ("segment_reduce:median", (700, 37), segments(700, 7)),
+    "modes of an axis": ("reduce:mode", (5, 3000, 3), {"axis": 1}),
+    "modes of segments": ("segment_reduce:mode", (3000, 19), segments(3000, 170)),
     "sliding variances": ("var_pool", (3, 1500, 1), {"window": 21, **ROLLING}),
     "sliding variances of channels": ("std_pool", (2, 700, 11), {"window": 16, **ROLLING}),
     "sliding variances that are too short": (
@@ -109,7 +111,7 @@ CALLS = {
         for label, shape, axis in [
             ("one series", (1100, 1), 0),
             ("rows", (19, 140), 1),
-            ("columns", (70, 43), 0),
+            ("columns", (102, 43), 0),
         ]
         for reduction, own in [
             ("max", {}),
@@ -181,6 +183,7 @@ def test_a_variance_needs_no_pass_to_count():
         (jaxops.reduce_var, (20,)),
         (lambda x: jaxops.segment_mean(x, np.arange(8) % 3, 3), (8,)),
         (lambda x: jaxops.segment_reduce(x, "median", np.arange(300), 10**5), (300,)),
+        (lambda x: jaxops.cumulative(x, "mean", 1), (1000, 8)),
         (lambda x: jaxops.segment_sum(x, jnp.int32(x), 3), (1000, 8)),
     ],
 )
@@ -372,7 +375,7 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
 @pytest.mark.parametrize(
     ("complaint", "kernel", "groups", "operands", "results", "numbers"),
     [
-        ("no such kernel", "mode", "axes", [X, ALL], ONE_FLOAT, {}),
+        ("no such kernel", "skew", "axes", [X, ALL], ONE_FLOAT, {}),
         ("no such kernel", "sum", "axes", [X, ALL], ONE_FLOAT, {}),
         ("no such kernel", "product", "windows", [X, ALL], ONE_FLOAT, {}),
         ("operand is missing", "moments", "axes", [X], ONE_FLOAT, {}),
@@ -394,6 +397,7 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
         ("differ in shape", "moments", "axes", [X, ALL], [*ONE_FLOAT, ((1, 1, 2), "float32")], {}),
         ("too many results", "moments", "axes", [X, ALL], ONE_FLOAT * 9, {}),
         ("the ranks", "select", "axes", [X, ALL, ZERO], ONE_FLOAT * 3, {"names": "x mask rank"}),
+        ("the ranks", "mode", "axes", [X, ALL], ONE_FLOAT * 2, {}),
         ("no integers", "moments", "windows", [X, ALL], [((1, 1, 1), "int32")], {}),
         ("no stride", "moments", "windows", [X, ALL], ONE_FLOAT, {"stride": 0}),
         ("too many to number", "moments", "windows", [X, ALL], ONE_FLOAT, {"size": 2**40}),

@@ -25,7 +25,6 @@ from jaxops._plan.bins import BinPlan
 from jaxops._plan.errors import BadType, BadValue, name_errors
 from jaxops._plan.filters import FilterPlan
 from jaxops._plan.plans import Plan
-from jaxops._plan.prefixes import PrefixPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import MAX_SIZE, Shape, check_indices_fit, known_product
 from jaxops._plan.windows import WindowPlan
@@ -159,7 +158,7 @@ def apply(
     if static.get("return_indices"):
         check_indices_fit("return_indices=True", plan.shape, plan.axes)
     plan = plan.simplest() if isinstance(plan, (WindowPlan, BinPlan)) else plan
-    if not isinstance(plan, (WindowPlan, FilterPlan)):
+    if not has_windows:
         x = _within_int32(reduction, plan, x)
     fixed: Any = {"min_count": options["min_count"], "static": (*static.items(),)}
     arrays = plan, x, mask, weights, tap_weights
@@ -172,8 +171,8 @@ def apply(
         dtype = x.dtype
     elif record.picks(options):
         host.check_not_rounded(as_given, options["mask"], dtype)
-    if is_wanted() and (isinstance(plan, PrefixPlan) or record.takes_pair):
-        raise not_taught("running statistics, covariances or correlations")
+    if is_wanted() and record.takes_pair:
+        raise not_taught("covariances or correlations")
     factor = decay and decay.cast(_decay_dtype(record, dtype), len(plan.shape))
     empty = None if empty is None else operands.fill("empty", empty, dtype)
     fixed |= {"reduction": _direct(record), "dtype": dtype}

@@ -75,7 +75,7 @@ def cumulative(
             plan, decay=decays.given(decay, shape, cells.takes_any_decay(reduction))
         )
 
-    cells.check_runs(reduction, decays=decay is not None)
+    _check_runs(reduction, decays=decay is not None)
     return cells.apply(x, reduction, groups_for, options)
 
 
@@ -181,13 +181,19 @@ def ewm(
         plan = PrefixPlan(shape, along, holds_in_gaps=True, masks_only_nan=masks_only_nan)
         return cells.Grouped(plan, decay=decays.exponential(plan, halflife, span, alpha, times))
 
-    cells.check_runs(reduction, decays=True)
+    _check_runs(reduction, decays=True)
     given = dict[str, Any](options)
     masks_only_nan = mask is None and given.get("weights") is None
     empty = math.nan if empty is None else empty
     x, mask = _with_gaps(x, reduction, axis, mask, empty, given)
     given |= {"mask": mask, "empty": empty, "min_count": min_count}
     return cells.apply(x, reduction, groups_for, given)
+
+
+def _check_runs(reduction: Any, *, decays: bool) -> None:
+    cells.check_runs(reduction, decays=decays)
+    if is_wanted():
+        raise not_taught("running statistics")
 
 
 def _with_gaps(

@@ -57,6 +57,9 @@ NATIVE_ELEMENTS = 256
 NATIVE_SEGMENTS_PER_ELEMENT = 2
 # Along a shorter axis, setting up each vector of series costs more than XLA's loop does.
 NATIVE_AXIS = 16
+# Along prefixes that takes a microsecond. The heavier the merge, the shorter the axis that repays
+# it.
+NATIVE_PREFIXES = {"sum": 96, "max": 96, "min": 96, "mean": 32, "moments": 16}
 # A kernel costs the same for any window. It wins once each element is in this many windows.
 NATIVE_READS = 8
 # It keeps a monoid for each tap and lane, which for a longer window would outgrow the input.

@@ -92,7 +92,6 @@ class AxisGroups(Partition):
         lengths = [self.plan.shape[axis] for axis in self.plan.axes]
         if not known(*lengths) or math.prod(lengths) > most:
             return []
-        arrays = lax.stop_gradient(arrays)
         return [
             jax.tree.map(functools.partial(at, index), arrays) for index in np.ndindex(*lengths)
         ]

@@ -106,6 +106,10 @@ class Reducer(Method[G]):
         """What merging would give."""
         return None
 
+    def compiled_mode(self, x: Array, mask: Array | None) -> Array | None:
+        """The position of each group's mode."""
+        return None
+
     def has_compiled_gradient(self, statistic: Statistic, elements: Elements) -> bool:
         return False
 

@@ -1,7 +1,8 @@
 """The most frequent value of each group, and the smallest among equally frequent ones."""
 
 import functools
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,12 @@ from jaxops._kernels.core.dtypes import own_dtype, widened
 from jaxops._kernels.core.monoids import Op, added
 from jaxops._kernels.core.thresholds import MAX_COMPARED
 from jaxops._kernels.groups.grouping import Grouping
+from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.groups.partitions import Partition
+from jaxops._kernels.methods.base import GroupPlan, Reducer
 from jaxops._kernels.reductions.record import direct
 from jaxops._kernels.routines.barriers import materialize
+from jaxops._kernels.routines.primitive import Routine, Spec
 
 
 def _mode(groups: Grouping, x: Array) -> Array:
@@ -23,12 +27,26 @@ def _mode(groups: Grouping, x: Array) -> Array:
 
 
 def _of_partition(groups: Partition, x: Array) -> Array:
-    members = groups.one_by_one((x, groups.mask), MAX_COMPARED)
-    return groups.at(_by_pairs(members) if members else _by_sorting(groups, x), x)
+    return groups.at(_Position()(groups.plan, lax.stop_gradient(x), groups.mask), x)
+
+
+@dataclass(frozen=True)
+class _Position(Routine[GroupPlan, Reducer[Any]]):
+    """`(x, mask)` gives the position of the first element that is each group's mode."""
+
+    def results(self, plan: GroupPlan, *_: Any) -> Spec:
+        return Spec(plan.pooled_shape, np.int32)
+
+    def body(self, method: Reducer[Any], x: Array, mask: Array | None) -> Array:
+        groups = cast(Partition, grouping_of(method.plan, mask))
+        if members := groups.one_by_one((x, mask), MAX_COMPARED):
+            return _by_pairs(members)
+        found = method.compiled_mode(x, mask)
+        return _by_sorting(groups, x) if found is None else found
 
 
 def _by_pairs(members: list[tuple[Array, Array | None]]) -> Array:
-    """The position of the mode. Each element counts the equal ones from itself on."""
+    """Each element counts the equal ones from itself on."""
 
     def entry(number: int) -> tuple[Array, Array, Array]:
         x, keep = keys[number], members[number][1]

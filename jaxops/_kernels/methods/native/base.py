@@ -24,7 +24,7 @@ KERNELS = {SecondMoment: "moments", Mean: "mean", Product: "product", PowerNorm:
 # These also turn their parts into the result, and so spare a pass for `min_count` and `empty`.
 FINISHING = ("moments", "mean")
 # These compare their elements and add none, so they take integers too.
-COMPARING = ("select", "max", "min")
+COMPARING = ("select", "mode", "max", "min")
 
 
 class Native(Reducer[Any]):
@@ -76,6 +76,12 @@ class Native(Reducer[Any]):
         dtype, rank = wide_dtype(elements.first.dtype), len(self.plan.shape)
         arrays = arrays_of(elements) | {"empty": empty.astype(dtype).reshape((1,) * rank)}
         return self.call(kernel, [dtype], arrays, **formula_of(statistic, elements, min_count))[0]
+
+    def compiled_mode(self, x: Array, mask: Array | None) -> Array | None:
+        x = x.astype(np.int32) if x.dtype.kind in "biu" and x.dtype.itemsize < 4 else widened(x)
+        if not self.suits("mode", x.dtype):
+            return None
+        return self.call("mode", [np.int32], {"x": x, "mask": mask})[0]
 
     def compiled_parts(self, statistic: Statistic, elements: Elements) -> Parts | None:
         kernel, dtype = self.kernel_for(statistic, elements), wide_dtype(elements.first.dtype)

@@ -33,7 +33,9 @@ class NativeAxes(Native, CpuAxes):
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
         length = math.prod(self.plan.shape[axis] for axis in self._span())
         are_neighbours = all(self.plan.pooled_shape[axis] == 1 for axis in self._span())
-        least = {"select": 2} | dict.fromkeys(("product", "moments"), thresholds.NATIVE_AXIS)
+        least = {"select": 2, "mode": 2} | dict.fromkeys(
+            ("product", "moments"), thresholds.NATIVE_AXIS
+        )
         return are_neighbours and length >= least.get(kernel, math.inf)
 
     def call(self, kernel: str, *arguments: Any, **attributes: Any) -> Parts:
@@ -48,7 +50,7 @@ class NativeSegments(Native, CpuSegments):
         return math.prod(self.plan.shape[self.plan.axis + 1 :]) >= thresholds.SCATTERED_ROW
 
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
-        if kernel == "select":  # which sets itself up for every segment, however empty
+        if kernel in ("select", "mode"):  # which set themselves up for every segment, however empty
             return self.plan.count <= thresholds.NATIVE_SEGMENTS_PER_ELEMENT * self.plan.most
         return kernel != "mean" and dtype != np.int32
 
@@ -169,7 +171,7 @@ class NativeTiles(NativeWindows, CpuTiles):
 
 class NativePrefixes(Native, CpuPrefixes):
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
-        return kernel in ("sum", "max", "min", *FINISHING)
+        return self.plan.shape[self.plan.axis] >= thresholds.NATIVE_PREFIXES.get(kernel, math.inf)
 
     def call(
         self, kernel: str, dtypes: Any, elements: Any, *others: Any, **attributes: Any

@@ -101,13 +101,17 @@ void run_selection(const Call& call, const Input<T>& input, const Output<T>& out
       ranks.emplace_back(call.operands[number], shape_of(call.results[0]));
   }
   const size_t count = output.results.size();
-  require(count == ranks.size() || count == 2 * ranks.size(), "results do not match the ranks");
+  const bool is_mode = call.kernel == "mode";
+  require(
+      is_mode ? ranks.empty() && count == 1 : count == ranks.size() || count == 2 * ranks.size(),
+      "results do not match the ranks");
   for (size_t n = 0; n < ranks.size(); ++n) require(output.results[n].values, "a dtype is wrong");
   if (has_ids) return select_in_segments(call.pool, input, output, ranks, call.ids(output.outputs));
   // Sorting an element costs about as much as selecting among it this many times.
   constexpr int64_t kReadsWorthSorting = 4;
   const Windows windows = call.checked_windows(output.outputs);
-  if (output.outputs > kReadsWorthSorting && windows.size > kReadsWorthSorting * windows.stride) {
+  if (!is_mode && output.outputs > kReadsWorthSorting &&
+      windows.size > kReadsWorthSorting * windows.stride) {
     return select_sliding(call.pool, input, output, ranks, windows);
   }
   const auto under = [&](int64_t number) { return Group::of(windows, number, 1, input.length); };
@@ -316,7 +320,7 @@ void run(const Call& call) {
     if (call.has(name)) input.values.push_back(call.operand<T>(name));
   }
 
-  if (call.kernel == "select") return run_selection(call, input, output);
+  if (call.kernel == "select" || call.kernel == "mode") return run_selection(call, input, output);
   if (call.kernel == "max") return run_extreme<Max, MaxValue>(call, input, output);
   if (call.kernel == "min") return run_extreme<Min, MinValue>(call, input, output);
   if constexpr (std::is_floating_point_v<T>) {

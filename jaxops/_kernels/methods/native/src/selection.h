@@ -2,6 +2,7 @@
 //
 // The results are the value for each rank and then, if they are asked for, the *places*: where in
 // its group a stable sort would find each. A group with NaN gives its first NaN for every rank.
+// With no ranks, the one result is the place of the group's mode.
 #pragma once
 
 #include <cmath>
@@ -77,10 +78,12 @@ struct Column {
   void set(size_t number, int64_t group, int64_t position, int64_t first) const {
     const int64_t at = output.at(row, group, column);
     output.results[number].values[at] = position < 0 ? T{0} : x[position * input.x().step];
-    if (output.results.size() > ranks.size()) {
-      const int64_t place = position < 0 ? -1 : position - first;
-      output.results[ranks.size() + number].set(at, static_cast<double>(place));
-    }
+    if (output.results.size() > ranks.size()) set_place(number, group, position, first);
+  }
+
+  void set_place(size_t number, int64_t group, int64_t position, int64_t first) const {
+    const auto place = static_cast<double>(position < 0 ? -1 : position - first);
+    output.results[ranks.size() + number].set(output.at(row, group, column), place);
   }
 };
 
@@ -145,10 +148,30 @@ Entry* select(Entry* begin, Entry* wanted, Entry* end) {
   return end;
 }
 
+// The first entry of the first longest run of equal keys.
+template <class Entry>
+Entry commonest(Entry* begin, Entry* end) {
+  std::sort(begin, end);
+  const Entry* best = begin;
+  const Entry* run = begin;
+  int64_t longest = 0;
+  for (const Entry* entry = begin; entry < end; ++entry) {
+    if (*entry >> 32 != *run >> 32) run = entry;
+    if (entry - run > longest) best = run;
+    longest = std::max<int64_t>(longest, entry - run);
+  }
+  return *best;
+}
+
 template <class T, class Entry>
 void select_in_group(const Column<T>& column, Entry* begin, Entry* end, int64_t group,
                      int64_t first) {
   const auto nan = std::find_if(begin, end, [](Entry one) { return one >= Entries<T>::kFirstNan; });
+  if (column.ranks.empty()) {
+    if (begin == end) return column.set_place(0, group, -1, first);
+    const Entry mode = nan != end ? *nan : commonest(begin, end);
+    return column.set_place(0, group, Entries<T>::position(mode), first);
+  }
   Entry* settled = begin;  // the entries from here up to `stop` are in their places
   Entry* stop = begin;
   for (size_t number = 0; number < column.ranks.size(); ++number) {
