@@ -80,3 +80,11 @@ def test_a_subnormal_factor_counts_as_zero_on_hardware_that_keeps_it():
     for function in (jaxops.reduce_prod, lambda x: jax.value_and_grad(jaxops.reduce_prod)(x)[0]):
         assert interpreted(function, x, platform="cuda") == 0
     assert interpreted(jnp.prod, x, platform="cuda") > 0
+
+
+def test_nine_factors_at_the_ends_of_the_range():
+    big, small = 2.0**127, 2.0**-126
+    rows = [[big] * 8 + [0], [small] * 8 + [np.inf], [big] * 4 + [small] * 4 + [-3], [big] * 9]
+    images = np.float32(rows).reshape(4, 3, 3, 1)
+    for y in under_each_method(lambda x: jaxops.prod_pool(x, 3, padding=1, strides=1), images):
+        assert y[:, 1, 1, 0].tolist() == [0, np.inf, -48, np.inf]

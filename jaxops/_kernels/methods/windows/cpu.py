@@ -4,13 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core import thresholds
+from jaxops._kernels.core import scaled, thresholds
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
+from jaxops._kernels.core.settings import enable_x64
 from jaxops._kernels.methods.base import CpuMethod
 from jaxops._kernels.methods.windows import spreading
 from jaxops._kernels.methods.windows.margins import with_margins
@@ -18,6 +20,7 @@ from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
 from jaxops._kernels.methods.windows.schedule import Slide, Stage, is_innermost
 from jaxops._kernels.methods.windows.taps import Tap, each_tap, read
 from jaxops._kernels.methods.windows.xla import XlaWindows
+from jaxops._kernels.statistics.products import Factors
 from jaxops._plan.sizes import known
 from jaxops._plan.windows import WindowPlan
 
@@ -48,10 +51,26 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         return self._materialized(parts) if stalls else parts
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if monoid == Factors(has_flags=False) and self._fits_doubles(term, arrays):
+            return self._product_in_doubles(term(*arrays)[0])
         if not isinstance(monoid, Op) or not self._suits_builtin(monoid):
             return super().fold(monoid, term, *arrays)
         builtin = XlaWindows(self.plan, self.target)
         return builtin.fold(monoid, lambda *parts: parts, *self._parts(monoid, term, arrays))
+
+    def _fits_doubles(self, term: Term, arrays: Sequence[Any]) -> bool:
+        """A double holds the product of any eight floats, so only a ninth factor can overflow it.
+
+        The result is then too large for a float as well.
+        """
+        is_single = jax.eval_shape(term, *arrays)[0].dtype == np.float32
+        return is_single and self.plan.taps <= 9 and self.target.is_one_cpu
+
+    def _product_in_doubles(self, x: Array) -> Parts:
+        """That takes one loop, where a mantissa and an exponent take one each."""
+        with enable_x64(True):
+            y = Windows.fold(self, Op.PROD, lambda x: (x.astype(np.float64),), x)[0]
+            return scaled.unsplit(y.astype(np.float32))
 
     def _suits_builtin(self, op: Op) -> bool:
         *others, w = self.plan.windows
