@@ -28,8 +28,9 @@ from jaxops._kernels.statistics.base import Elements, Passes, Statistic, finite
 from jaxops._kernels.statistics.polynomials import Frame, Polynomials, Pull, away, monomials
 
 # From each of these powers of two on, a magnitude has the power beside it as its scale. They are
-# for float32, and float64 has 8 times the exponents.
-SCALES = ((-math.inf, -104), (-60, -40), (-20, 0), (48, 70))
+# for float32, and float64 has 8 times the exponents. Wherever a variance fits, so does the square
+# of the scale, by which JAX's own derivative multiplies.
+SCALES = ((-math.inf, -104), (-60, -40), (-20, 0), (48, 40), (88, 70))
 # The terms of a sum are shrunk by this, or up to 2 ** 31 of them might overflow it.
 SHRINK = 2.0**-31
 # A part that has this share of the heaviest one's weight may supply the anchor.
@@ -435,9 +436,10 @@ class SecondMoment(Statistic):
         )[1](widened(g))
         weight = jnp.where(m.weight == 0, 1, m.weight)
         per = lax.stop_gradient(weight) if layout.is_weighted else 1
-        slopes, by_freedom = jax.tree.map(
-            lambda slope: slope / (weight / per), (slopes, by_freedom)
-        )
+        # XLA would join a division by the weight with the one by the unit below, and the product of
+        # those two may overflow.
+        share = 1 / (weight * (1 / per))
+        slopes, by_freedom = jax.tree.map(lambda slope: slope * share, (slopes, by_freedom))
 
         def of_series(s: int) -> list[Array]:
             others, rates = list(self._dimension), []
