@@ -67,14 +67,11 @@ OVER_THEIR_LIMIT = {
     "mode_last": (1.4, 1.25),
     "mode_middle": (1.5, 1.25),
     "mode_segments": (1.4, 1.25),
-    "mode_tiles2": (2.2, 1.25),
-    "mode_window3s2": (3.9, 3.9),
     "overlap_add": (1.25, 1.4),
-    "prod_segments": (14, 9),
     "roi_align": (1.5, 1.25),
     "unpool": (1.8, 1.25),
-    "ewm_mean": (6.8, 2.8),
-    "ewm_std": (11.1, 2.8),
+    "ewm_mean": (3.9, 2.2),
+    "ewm_std": (8.6, 2.5),
 }
 # An accurate sum over segments may cost 1.5 times a bare scatter. These are over their limit by it.
 OVER_THEIR_LIMIT |= {

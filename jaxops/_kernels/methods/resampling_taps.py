@@ -42,15 +42,15 @@ class Placing(NamedTuple):
         most = max(self.stretch.length, self.stretch.outputs * 2 * self.radius)
         return np if most <= MAX_LISTED_TAPS else jnp
 
-    def _line(self, count: int, start: float, step: float) -> tuple[Any, Any]:
-        """`start + step * arange(count)` as a column of whole numbers and one of fractions.
+    def _line(self, count: int, step: float, shift: float, *offsets: float) -> tuple[Any, Any]:
+        """`(arange(count) + shift) * step` plus the offsets, as whole numbers and fractions.
 
         A float32 has no digits left for the fraction of a large position. So NumPy places the
         starts of some blocks, and the numbers within one, in doubles. Each position is a sum of two
         of those.
         """
-        xp, block = self.xp, count if self.xp is np else math.isqrt(count)
-        starts = start + step * block * np.arange(ceil_div(count, block))
+        xp, block = self.xp, 1 if self.xp is np else math.isqrt(count)
+        starts = sum(offsets, (block * np.arange(ceil_div(count, block)) + shift) * step)
 
         def parts(table: np.ndarray) -> tuple[Any, Any]:
             whole, fraction = np.divmod(table, 1)
@@ -59,10 +59,8 @@ class Placing(NamedTuple):
 
         a, b = parts(starts[:, None]), parts(step * np.arange(block)[None])
         carries = a[1] + b[1] >= 1
-        whole, fraction = (
-            a[0] + b[0] + carries.astype(np.int32),
-            a[1] + b[1] - carries.astype(a[1].dtype),
-        )
+        whole = a[0] + b[0] + carries.astype(np.int32)
+        fraction = a[1] + b[1] - carries.astype(a[1].dtype)
         return whole.reshape(-1, 1)[:count], fraction.reshape(-1, 1)[:count]
 
     def taps(self) -> Taps:
@@ -71,10 +69,10 @@ class Placing(NamedTuple):
             half = np.float32(0.5 * (self.how.method == "nearest-exact"))
             at = (xp.arange(outputs, dtype=np.float32)[:, None] + half) * np.float32(step)
             return Taps(xp.minimum(at.astype(np.int32), length - 1), xp.ones(at.shape, self.dtype))
-        start = 0 if self.how.align_corners else 0.5 * step - 0.5
-        whole, fraction = self._line(outputs, start, step)
+        shift = 0 if self.how.align_corners else 0.5
+        whole, fraction = self._line(outputs, step, shift, -shift)
         if self.how.antialias:
-            return self._antialiased(start, whole, fraction)
+            return self._antialiased(whole, fraction)
         radius = int(self.radius)
         if radius == 1:
             fraction = xp.where((whole < 0) | (whole >= length - 1), 0, fraction)
@@ -83,10 +81,10 @@ class Placing(NamedTuple):
         weights = self._filter(offsets.astype(fraction.dtype) - fraction, -0.75)
         return Taps((whole + offsets).clip(0, length - 1), weights)
 
-    def _antialiased(self, start: float, whole: Any, fraction: Any) -> Taps:
+    def _antialiased(self, whole: Any, fraction: Any) -> Taps:
         xp, (_, length, outputs, step) = self.xp, self.stretch
         first, stop = (
-            self._line(outputs, start + side * self.radius + 1, step)[0].clip(0, length)
+            self._line(outputs, step, 0.5, side * self.radius, 0.5)[0].clip(0, length)
             for side in (-1, 1)
         )
         most = (stop - first).max() if xp is np else min(int(2 * self.radius) + 1, length)
@@ -137,5 +135,5 @@ class Placing(NamedTuple):
         if self.how.is_nearest:  # which is found in float32, and so may be somewhat off
             reach = 0.75 + length * 2.0**-22
             centre = 0.5 * step * (self.how.method == "nearest-exact") - 0.5
-        first = self._line(length, (-reach - centre) / step + 1, 1 / step)[0]
+        first = self._line(length, 1 / step, -reach - centre, 1)[0]
         return jnp.maximum(first, 0), min(math.ceil(2 * reach / step), outputs)
