@@ -50,7 +50,7 @@ class Placing(NamedTuple):
         of those.
         """
         xp, block = self.xp, 1 if self.xp is np else math.isqrt(count)
-        starts = sum(offsets, (block * np.arange(ceil_div(count, block)) + shift) * step)
+        starts: Any = sum(offsets, (block * np.arange(ceil_div(count, block)) + shift) * step)
 
         def parts(table: np.ndarray) -> tuple[Any, Any]:
             whole, fraction = np.divmod(table, 1)
