@@ -31,6 +31,10 @@ class Monoid:
         """The parts of a group whose weights have all been multiplied by a decay's `factor`."""
         raise NotImplementedError
 
+    def for_few_elements(self) -> "Monoid":
+        """The same monoid, without guards that only a group of more than a dozen or so needs."""
+        return self
+
     @property
     def holds_arrays(self) -> bool:
         """Whether `merge` reads an array of its own, which XLA's reducers cannot."""

@@ -57,6 +57,11 @@ class MomentsMonoid(Monoid):
     is_weighted: bool  # or else the weights are counts, which are never differentiated
     decays: bool
     has_evenness: bool
+    is_small: bool = False
+
+    def for_few_elements(self) -> Monoid:
+        """Among a few, a spike is near enough to the mean to be the anchor."""
+        return dataclasses.replace(self, is_small=True)
 
     @property
     def pairs(self) -> list[tuple[int, ...]]:
@@ -87,7 +92,9 @@ class MomentsMonoid(Monoid):
         scales, anchors, offsets, ratios, raw, gaps = [], [], [], [], [], []
         for s in range(self.series):
             scale = self._scale(parts, shares, s)
-            anchor = _smallest([part.anchors[s] for part in parts], is_heavy)
+            anchor = (_any_heavy if self.is_small else _smallest)(
+                [part.anchors[s] for part in parts], is_heavy
+            )
             ratio = [part.scales[s] * (1 / scale) for part in parts]
             own = [part.offsets[s] * r for part, r in zip(parts, ratio, strict=True)]
             apart = [self._apart(part, s, anchor, scale) for part in parts]
@@ -173,6 +180,13 @@ def _evenness(parts: list[Moments], shares: list[Array], carried: list[Array]) -
     within = added(c * part.evenness * c for c, part in zip(carried, parts, strict=True))
     before = itertools.accumulate(shares[:-1])
     return added([within, *(2 * a * b for a, b in zip(before, shares[1:], strict=True))])
+
+
+def _any_heavy(anchors: list[Array], is_heavy: list[Array]) -> Array:
+    found = anchors[0]
+    for anchor, may_win in zip(anchors[1:], is_heavy[1:], strict=True):
+        found = jnp.where(may_win, anchor, found)
+    return found
 
 
 def _smallest(anchors: list[Array], is_heavy: list[Array]) -> Array:

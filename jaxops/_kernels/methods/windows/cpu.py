@@ -51,6 +51,8 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         return self._materialized(parts) if stalls else parts
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if self.plan.taps <= thresholds.MAX_STAGE_TAPS:
+            monoid = monoid.for_few_elements()
         if monoid == Factors(has_flags=False) and self._fits_doubles(term, arrays):
             return self._product_in_doubles(term(*arrays)[0])
         if not isinstance(monoid, Op) or not self._suits_builtin(monoid):
