@@ -14,14 +14,7 @@ from compare import check_values_and_gradient, under_each_method
 
 import jaxops
 from jaxops._kernels.core import targets
-from jaxops._kernels.methods import (
-    axes,
-    bins,
-    borders,
-    patches,
-    regions,
-    selection,
-)
+from jaxops._kernels.methods import axes, bins, borders, patches, regions, selection
 from jaxops._kernels.methods.segments import accumulators, scatters
 from jaxops._kernels.methods.windows import (
     chunks,
