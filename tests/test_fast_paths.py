@@ -71,7 +71,7 @@ PATHS = {
     "logarithms": ("gpu", scatters, "merged_factors", "segment_prod", (2500, 2), IDS),
     "a norm in doubles": ("cpu", axes.CpuAxes, "_norm_in_doubles", "reduce:lp", (3, 67, 9), {"axis": 1}),
     "a product in doubles": ("cpu", cpu.CpuWindows, "_product_in_doubles", "prod_pool", (2, 11, 12, 3), STEM),
-    "any anchor": ("cpu", moments, "_any_heavy", "std_pool", (2, 21, 26, 1), {**STEM, "mask": RAGGED["mask"]}),
+    "moments of single elements": ("cpu", moments.MomentsMonoid, "merge_elements", "std_pool", (2, 21, 26, 1), {**STEM, "mask": RAGGED["mask"]}),
     "a mode by pairs": ("cpu", modes, "_by_pairs", "pool:mode", (2, 21, 26, 1), {"window": (2, 3), **SLIDING, "mask": RAGGED["mask"]}),
     "quantiles in turns": ("gpu", table, "cell_in_turns", "pool:quantile", (2, 21, 26, 1), {"window": 3, **SLIDING, **RAGGED, "q": list(np.arange(19) / 32)}),
     "network": ("cpu", ranking, "_ranked", "pool:quantile", (2, 21, 26, 1), {"window": 4, **SLIDING, **RAGGED}),

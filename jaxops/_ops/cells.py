@@ -233,7 +233,7 @@ def _run_function(run: Any, record: Reduction, x: Any, empty: Any) -> Any:
             {},
             reduction=functions.on_any_groups(record, apply),
             dtype=None,
-            identity=trial.identity,
+            cache=functools.partial(functions.jitted_for, trial.identity),
         )
 
 

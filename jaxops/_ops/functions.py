@@ -1,6 +1,7 @@
 """A function `(groups, x)` as a reduction: the `Groups` that it is given, and checks on it."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from jax import Array
 from jax.extend.core import Literal
 from jax.typing import ArrayLike
 
+from jaxops._kernels.core.thresholds import MAX_REMEMBERED_FUNCTIONS
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.guards import Guarded
 from jaxops._kernels.groups.partitions import SegmentGroups
@@ -130,19 +132,16 @@ def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
             plan = SegmentPlan(ELEMENTS, 0, RESULTS[0], ids=jnp.zeros(ELEMENTS, np.int32))
             groups = _CheckedGroups(Guarded(SegmentGroups(plan)), apply)
         found, structure = jax.tree.flatten(record.form(groups, x))
-        structures.append(structure)
         if not found:
             raise BadValue("the reduction returned no array; return results, or a pytree of them")
         advice = "return one result a group, as groups.reduce gives"
-        return [
-            _shaped("the arrays that the reduction returned", y, RESULTS, advice) for y in found
-        ]
+        name = "the arrays that the reduction returned"
+        return jax.tree.unflatten(structure, [_shaped(name, y, RESULTS, advice) for y in found])
 
-    structures: list[Any] = []
     try:
         with observer(None):
             small = jax.tree.map(lambda a: jax.ShapeDtypeStruct(ELEMENTS, a.dtype), x)
-            program = jax.make_jaxpr(trial)(small)
+            program, results = jax.make_jaxpr(trial, return_shape=True)(small)
     except (TypeError, ValueError) as error:
         if "broadcast" not in str(error) and "shapes" not in str(error):
             raise
@@ -154,7 +153,7 @@ def try_out(record: Reduction, x: Any, apply: Apply) -> Trial:
     mixing.check_elementwise(program.jaxpr)
     meshes = [jax.typeof(value).sharding.mesh for value in program.consts]
     dtypes, is_explicit = [y.dtype for y in program.out_avals], any(m.explicit_axes for m in meshes)
-    return Trial(dtypes, is_explicit, _identity(program, structures[0]))
+    return Trial(dtypes, is_explicit, _identity(program, jax.tree.structure(results)))
 
 
 def _identity(program: Any, structure: Any) -> Hashable:
@@ -181,6 +180,36 @@ def _identity(program: Any, structure: Any) -> Hashable:
     inputs = named(*jaxpr.constvars, *jaxpr.invars)
     steps = [(e.primitive, *e.params.items(), named(*e.invars, *e.outvars)) for e in jaxpr.eqns]
     return inputs, *map(contents, program.consts), *steps, named(*jaxpr.outvars), structure
+
+
+@dataclasses.dataclass(frozen=True)
+class _Ignored:
+    """A static argument that `jit` takes to be the same, whatever its value."""
+
+    value: Any = dataclasses.field(compare=False)
+
+
+def jitted_for(identity: Hashable, program: Callable[..., Any]) -> Callable[..., Any]:
+    """`program` jitted, for a `reduction` that has this identity.
+
+    `jit` would cache a user's function along with the values that it closes over, which may since
+    have changed. So the identity is the key to the cache in its place.
+    """
+
+    def call(*arrays: Any, reduction: Reduction, **options: Any) -> Any:
+        compile_anew = _compiled.__wrapped__
+        run = (compile_anew if identity is None else _compiled)(program, identity, **options)
+        return run(_Ignored(reduction), *arrays)
+
+    return call
+
+
+@functools.lru_cache(MAX_REMEMBERED_FUNCTIONS)
+def _compiled(program: Callable[..., Any], _identity: Hashable, **options: Any) -> Any:
+    def run(given: _Ignored, *arrays: Any) -> Any:
+        return program(*arrays, reduction=given.value, **options)
+
+    return jax.jit(run, static_argnums=0)
 
 
 def _is_on_one_device(value: Any) -> bool:

@@ -9,7 +9,7 @@ from jaxops._plan.errors import BadValue
 from jaxops._plan.layout.padding import Border, CopyMode, PadPlan, parse_mode
 from jaxops._plan.plans import View
 from jaxops._plan.sizes import Shape, resized
-from jaxops._plan.windows import Window, WindowPlan
+from jaxops._plan.windows import WindowPlan
 
 
 class FilterPlan(NamedTuple):
@@ -24,10 +24,6 @@ class FilterPlan(NamedTuple):
     @property
     def axes(self) -> tuple[int, ...]:
         return self.pool.axes
-
-    @property
-    def windows(self) -> tuple[Window, ...]:
-        return self.pool.windows
 
     @property
     def output_shape(self) -> Shape:

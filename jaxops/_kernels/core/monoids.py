@@ -31,9 +31,9 @@ class Monoid:
         """The parts of a group whose weights have all been multiplied by a decay's `factor`."""
         raise NotImplementedError
 
-    def for_few_elements(self) -> "Monoid":
-        """The same monoid, without guards that only a group of more than a dozen or so needs."""
-        return self
+    def merge_elements(self, elements: Sequence[Parts]) -> Parts:
+        """`merge`, for a dozen groups or fewer, each of which holds one element or none."""
+        return self.merge(elements)
 
     @property
     def holds_arrays(self) -> bool:

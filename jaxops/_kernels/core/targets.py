@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxops._kernels.core import settings
 from jaxops._kernels.core.barriers import Barrier, Fence, NoBarrier
 from jaxops._kernels.core.indexing import pad_axis, padded, positions, split_axis, take
+from jaxops._kernels.core.monoids import Monoid, Parts
 from jaxops._kernels.core.workarounds import (
     CONFUSES_FILLS,
     CPU_COPIES_GATHERS,
@@ -65,10 +66,12 @@ class Target:
         """1 if a scatter needs a row 0 for the filler of uneven shards, and otherwise 0."""
         return int(SCATTERS_FILLER and (self.shards > 1 or self.portable is not None))
 
-    def with_own_fills(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Arrays that may be equal, and are about to be padded with different values."""
-        is_at_risk = CONFUSES_FILLS and self.shards > 1 and len(arrays) > 1
-        return self.barrier.told_apart(arrays) if is_at_risk else arrays
+    def with_own_fills(self, monoid: Monoid, parts: Parts) -> Parts:
+        """Parts that may be one array, and are about to be padded each with its own blank."""
+        if not CONFUSES_FILLS or self.shards == 1:
+            return parts
+        fills = {blank.item() for blank in monoid.blank(parts)}
+        return self.barrier.told_apart(parts) if len(fills) > 1 else parts
 
     def take_in_order(self, x: Array, indices: Any, axis: int) -> Array:
         """`take` for CPU, whose compiler may gather with `axis` outermost and copy the result.

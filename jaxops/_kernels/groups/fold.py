@@ -55,10 +55,15 @@ class Fold(Routine[GroupPlan, Reducer[Any]]):
         y = method.compiled_result(self.statistic, elements, self.min_count, empty)
         if y is not None:
             return y.astype(self.statistic.dtype(elements))
+        return self._results_alone(method, elements, empty)[0]
+
+    def _results_alone(
+        self, method: Reducer[Any], elements: Elements, empty: Array | None
+    ) -> tuple[Array, Array]:
+        """`finished`, from a summary that has nothing for derivatives and is not kept."""
         values = Fold(self.statistic.for_values(), self.min_count)
-        return values.finished(
-            method, _summary(values.statistic, method, elements), elements, empty
-        )[0]
+        finish = functools.partial(values.finished, method, elements=elements, empty=empty)
+        return _summary(values.statistic, method, elements, finish)
 
     def finished(
         self, method: Reducer[Any], summary: Parts, elements: Elements, empty: Array | None
@@ -85,8 +90,7 @@ class Fold(Routine[GroupPlan, Reducer[Any]]):
         if is_nan is None or not plan.overlaps or method.target.is_for_onnx:
             return self.body(method, elements, empty)
         # An element may be in one group whose result is used, and in another whose result is not.
-        values = Fold(self.statistic.for_values(), self.min_count)
-        y, live = values.finished(method, _summary(values.statistic, method, clean), clean, empty)
+        y, live = self._results_alone(method, clean, empty)
         has_nan = groups.sum(is_nan.astype(np.int32)) > 0
         return nan_where(has_nan & live, y)
 
@@ -246,8 +250,16 @@ class _Derivative(Linear[GroupPlan, Reducer[Any]]):
         return [with_tangent(applied, [elements], [moved])[1]]
 
 
-def _summary(statistic: Statistic, method: Any, elements: Elements) -> Parts:
-    """From a compiled kernel if there is one, else in two passes if it can, else by merging."""
+def _summary(
+    statistic: Statistic,
+    method: Any,
+    elements: Elements,
+    finish: Callable[[Parts], Any] | None = None,
+) -> Any:
+    """From a compiled kernel if there is one, else in two passes if it can, else by merging.
+
+    Given `finish`, it returns only what that makes of the summary, which need then not be stored.
+    """
     groups = grouping_of(method.plan, elements.mask)
 
     def lifted(_: Array, elements: Elements) -> Parts:
@@ -259,14 +271,19 @@ def _summary(statistic: Statistic, method: Any, elements: Elements) -> Parts:
             return statistic.two_passes(_Passes(method, groups), elements)
         walk, elements, _ = _decayed(statistic, method, elements)
         arrays = elements._replace(parameter=None, decay=None)
-        return walk.fold(statistic.monoid(elements), lifted, elements.first, arrays)
+        fold = walk.fold_for_one_result if finish else walk.fold
+        return fold(statistic.monoid(elements), lifted, elements.first, arrays)
 
     def count() -> Array:
         return groups.count(real_dtype(wide_dtype(statistic.dtype(elements))))
 
-    parts = method.compiled_parts(statistic, elements)
-    parts = parts or _with_exact_reads(statistic, method, elements, merged)
-    return statistic.summarised(parts, count, elements)
+    def of_parts(parts: Parts) -> Any:
+        summary = statistic.summarised(parts, count, elements)
+        return finish(summary) if finish else summary
+
+    if parts := method.compiled_parts(statistic, elements):
+        return of_parts(parts)
+    return _with_exact_reads(statistic, method, elements, lambda exact: of_parts(merged(exact)))
 
 
 def _pullback(

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import take
@@ -69,6 +69,10 @@ class Reducer(Method[G]):
         The first array has the plan's shape. The others broadcast to it, or are `None`.
         """
         raise NotImplementedError
+
+    def fold_for_one_result(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        """`fold`, for parts that are not kept, but only combined into a single array."""
+        return self.fold(monoid, term, *arrays)
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         """For each element, merge the `parts` of the groups that hold it. They may broadcast."""
@@ -224,8 +228,11 @@ class CpuMethod(Method[P]):
         memory, which is slower than doing it again in each loop. The barrier makes each result's
         inputs look like other arrays, so that XLA sees nothing to share.
         """
-        found = []
-        for number in range(len(parts)):
-            parts = jax.lax.optimization_barrier(parts) if number else parts
-            found.append(function(parts)[number])
+        function, full = jax.jit(function), jnp.broadcast_shapes(*(part.shape for part in parts))
+        found = list(function(parts))
+        for number in range(1, len(found)):
+            # The smaller parts are often constants, which a barrier would keep from being folded.
+            hidden = lax.optimization_barrier([p if p.shape == full else None for p in parts])
+            parts = tuple(p if h is None else h for p, h in zip(parts, hidden, strict=True))
+            found[number] = function(parts)[number]
         return tuple(found)

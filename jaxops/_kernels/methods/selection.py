@@ -21,9 +21,8 @@ Tally = Callable[[Op, Callable[[Array, Array], Array], Array], Array]
 
 
 def place_dtype(plan: GroupPlan) -> np.dtype:
-    is_small = isinstance(plan, (WindowPlan, FilterPlan)) and (
-        math.prod(w.size for w in plan.windows) <= np.iinfo(np.int8).max
-    )
+    pool = plan.pool if isinstance(plan, FilterPlan) else plan
+    is_small = isinstance(pool, WindowPlan) and pool.taps <= np.iinfo(np.int8).max
     return np.dtype(np.int8 if is_small else np.int32)
 
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import math
-from dataclasses import dataclass, field
 from typing import Any, cast
 
 import jax
@@ -13,7 +12,6 @@ from jax.sharding import PartitionSpec
 
 from jaxops._kernels.core.indexing import take, varying_alike, with_rank
 from jaxops._kernels.core.settings import crosses_shards, is_portable, shards
-from jaxops._kernels.core.thresholds import MAX_REMEMBERED_FUNCTIONS
 from jaxops._kernels.routines import onnx
 from jaxops._plan.errors import Function
 from jaxops._plan.filters import FilterPlan
@@ -75,43 +73,21 @@ def op_program(function: Function) -> Function:
 def jitted(function: Function) -> Function:
     """`jit`, with the keywords static.
 
-    `jit` would cache a user's function along with the values that it closes over, which may since
-    have changed. So a call whose `reduction` is one also passes an `identity`. That is equal only
-    for functions that compute the same, and is `None` if it cannot be told.
+    A call may pass a `cache` of its own, which is given the function and returns it jitted.
     """
     parameters = inspect.signature(function).parameters
     static = [name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY]
     cached = jax.jit(function, static_argnames=static)
 
-    @functools.lru_cache(MAX_REMEMBERED_FUNCTIONS)
-    def cached_for(_identity: Any, **options: Any) -> Any:
-        def run(given: _Ignored, *arrays: Any) -> Any:
-            return function(*arrays, reduction=given.value, **options)
-
-        return jax.jit(run, static_argnums=0)
-
-    def call(*arrays: Any, identity: Any = ..., **options: Any) -> Any:
-        run = functools.partial(function, **options)
+    def call(*arrays: Any, cache: Any = None, **options: Any) -> Any:
         if onnx.is_wanted():
-            return onnx.rewritten(lambda: run(*arrays))
+            return onnx.rewritten(lambda: function(*arrays, **options))
         # The cache would keep a portable trace with the functions that a converter has swapped in.
         if is_portable():
-            return run(*arrays)
-        if identity is ...:
-            return cached(*arrays, **options)
-        if identity is None:
-            return jax.jit(run)(*arrays)
-        reduction = options.pop("reduction")
-        return cached_for(identity, **options)(_Ignored(reduction), *arrays)
+            return function(*arrays, **options)
+        return (cache(function) if cache else cached)(*arrays, **options)
 
     return cast(Function, call)
-
-
-@dataclass(frozen=True)
-class _Ignored:
-    """A static argument that `jit` takes to be the same, whatever its value."""
-
-    value: Any = field(compare=False)
 
 
 def _on_mesh(mesh: Any, run: Any, plan: Plan, arrays: Any) -> Any:

@@ -57,11 +57,6 @@ class MomentsMonoid(Monoid):
     is_weighted: bool  # or else the weights are counts, which are never differentiated
     decays: bool
     has_evenness: bool
-    is_small: bool = False
-
-    def for_few_elements(self) -> Monoid:
-        """Among a few, a spike is near enough to the mean to be the anchor."""
-        return dataclasses.replace(self, is_small=True)
 
     @property
     def pairs(self) -> list[tuple[int, ...]]:
@@ -92,9 +87,7 @@ class MomentsMonoid(Monoid):
         scales, anchors, offsets, ratios, raw, gaps = [], [], [], [], [], []
         for s in range(self.series):
             scale = self._scale(parts, shares, s)
-            anchor = (_any_heavy if self.is_small else _smallest)(
-                [part.anchors[s] for part in parts], is_heavy
-            )
+            anchor = _smallest([part.anchors[s] for part in parts], is_heavy)
             ratio = [part.scales[s] * (1 / scale) for part in parts]
             own = [part.offsets[s] * r for part, r in zip(parts, ratio, strict=True)]
             apart = [self._apart(part, s, anchor, scale) for part in parts]
@@ -127,6 +120,36 @@ class MomentsMonoid(Monoid):
         products = [added(product(n, k) for k in range(len(parts))) for n in range(len(self.pairs))]
         evenness = _evenness(parts, shares, carried) if self.has_evenness else None
         return self.packed(Moments(weight, scales, anchors, offsets, products, evenness))
+
+    def merge_elements(self, elements: Sequence[Parts]) -> Parts:
+        """Single elements have no offsets and no products, which spares half the arithmetic.
+
+        Among so few, even a spike is near enough to the mean to be the anchor.
+        """
+        if self.is_weighted:
+            return self.merge(elements)
+        parts = [self.unpacked(element) for element in elements]
+        weight = added(part.weight for part in parts)
+        shares, _ = self._shares(parts, weight)
+        scales, anchors, offsets, gaps = [], [], [], []
+        for xs in zip(*(part.anchors for part in parts), strict=True):
+            anchor, scale = xs[0], 1
+            for x, part in zip(xs[1:], parts[1:], strict=True):
+                anchor = jnp.where(part.weight > 0, x, anchor)
+            if self.is_scaled and jnp.issubdtype(anchor.dtype, jnp.floating):
+                scale = _scale_of(added(map(abs, xs)) / len(xs))
+            elif self.is_scaled:
+                scale = jnp.ones_like(weight)
+            distances = [_distance(x, anchor, scale, weight.dtype) for x in xs]
+            offsets.append(added(map(jnp.multiply, shares, distances)))
+            gaps.append([distance - offsets[-1] for distance in distances])
+            scales.append(scale)
+            anchors.append(anchor)
+        products = [
+            added(share * a * b for share, a, b in zip(shares, gaps[s], gaps[t], strict=True))
+            for s, t in self.pairs
+        ]
+        return self.packed(Moments(weight, scales, anchors, offsets, products))
 
     def _shares(self, parts: list[Moments], weight: Array) -> tuple[list[Array], list[Array]]:
         """Each part's share of the weight, and the factor that carries its own moments over.
@@ -180,13 +203,6 @@ def _evenness(parts: list[Moments], shares: list[Array], carried: list[Array]) -
     within = added(c * part.evenness * c for c, part in zip(carried, parts, strict=True))
     before = itertools.accumulate(shares[:-1])
     return added([within, *(2 * a * b for a, b in zip(before, shares[1:], strict=True))])
-
-
-def _any_heavy(anchors: list[Array], is_heavy: list[Array]) -> Array:
-    found = anchors[0]
-    for anchor, may_win in zip(anchors[1:], is_heavy[1:], strict=True):
-        found = jnp.where(may_win, anchor, found)
-    return found
 
 
 def _smallest(anchors: list[Array], is_heavy: list[Array]) -> Array:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -51,25 +50,24 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         return self._materialized(parts) if stalls else parts
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        if self.plan.taps <= thresholds.MAX_STAGE_TAPS:
-            monoid = monoid.for_few_elements()
-        if monoid == Factors(has_flags=False) and self._fits_doubles(term, arrays):
-            return self._product_in_doubles(term(*arrays)[0])
         if not isinstance(monoid, Op) or not self._suits_builtin(monoid):
             return super().fold(monoid, term, *arrays)
         builtin = XlaWindows(self.plan, self.target)
         return builtin.fold(monoid, lambda *parts: parts, *self._parts(monoid, term, arrays))
 
-    def _fits_doubles(self, term: Term, arrays: Sequence[Any]) -> bool:
-        """A double holds the product of any eight floats, so only a ninth factor can overflow it.
-
-        The result is then too large for a float as well.
-        """
-        is_single = jax.eval_shape(term, *arrays)[0].dtype == np.float32
-        return is_single and self.plan.taps <= 9 and self.target.is_one_cpu
+    def fold_for_one_result(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if isinstance(monoid, Op):
+            return self.fold(monoid, term, *arrays)
+        parts = self._parts(monoid, term, arrays)
+        # A double holds the product of any eight floats, so only a ninth factor can overflow it.
+        # The result is then too large for a float as well.
+        fits_doubles = self.target.is_one_cpu and self.plan.taps <= 9
+        if monoid == Factors(has_flags=False) and fits_doubles and parts[0].dtype == np.float32:
+            return self._product_in_doubles(parts[0])
+        return self.in_stages(monoid, parts, keeps_parts=False)
 
     def _product_in_doubles(self, x: Array) -> Parts:
-        """That takes one loop, where a mantissa and an exponent take one each."""
+        """That is faster than splitting each factor into a mantissa and an exponent."""
         with enable_x64(True):
             y = Windows.fold(self, Op.PROD, lambda x: (x.astype(np.float64),), x)[0]
             return scaled.unsplit(y.astype(np.float32))
@@ -89,9 +87,11 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
             <= thresholds.BUILTIN_READS * w.stride
         )
 
-    def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
+    def fold_stage(
+        self, monoid: Monoid, stage: Stage, parts: Parts, *, are_elements: bool = False
+    ) -> Parts:
         if not isinstance(monoid, Op):
-            return self.each_part(functools.partial(super().fold_stage, monoid, stage), parts)
+            return super().fold_stage(monoid, stage, parts, are_elements=are_elements)
         # XLA fuses these into one loop, which has fewer branches than if each tap read all the
         # axes.
         for slide in stage:

@@ -46,7 +46,9 @@ class GpuWindows(GpuMethod[WindowPlan], XlaWindows):
             return tuple(full_along(part, elements[0].shape, self.plan.axes) for part in parts)
 
         each = each_tap(steps[0].stage)
-        return monoid.merge([read(self.target, taps, inputs, blank, of_tap) for taps in each])
+        return monoid.merge_elements(
+            [read(self.target, taps, inputs, blank, of_tap) for taps in each]
+        )
 
     def takes_back(self, monoid: Monoid) -> bool:
         # Spreading sets the outputs a stride apart, and the window also visits the holes between

@@ -42,9 +42,11 @@ class Windows(Reducer[WindowPlan]):
         """Whether to read a slide's taps as shifts, not as gathers."""
         return True
 
-    def fold_stage(self, monoid: Monoid, stage: Stage, parts: Parts) -> Parts:
-        blank = monoid.blank(parts)
-        return monoid.merge(
+    def fold_stage(
+        self, monoid: Monoid, stage: Stage, parts: Parts, *, are_elements: bool = False
+    ) -> Parts:
+        blank, merge = monoid.blank(parts), monoid.merge_elements if are_elements else monoid.merge
+        return merge(
             [read(self.target, taps, parts, blank) for taps in each_tap(stage, self.shifts)]
         )
 
@@ -59,32 +61,39 @@ class Windows(Reducer[WindowPlan]):
 
     def _parts(self, monoid: Monoid, term: Term, arrays: Sequence[Any]) -> Parts:
         parts = tuple(full_along(part, self.plan.shape, self.plan.axes) for part in term(*arrays))
-        return self._with_own_fills(monoid, parts)
-
-    def _with_own_fills(self, monoid: Monoid, parts: Parts) -> Parts:
-        blanks = {blank.item() for blank in monoid.blank(parts)}
-        return self.target.with_own_fills(parts) if len(blanks) > 1 else parts
+        return self.target.with_own_fills(monoid, parts)
 
     def _materialized(self, parts: Parts) -> Parts:
         return tuple(map(self.barrier, parts))
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        parts, is_first = self._parts(monoid, term, arrays), True
-        for chain in schedule(self.plan, overlap=ignores_repeats(monoid)):
+        return self.in_stages(monoid, self._parts(monoid, term, arrays), keeps_parts=True)
+
+    def in_stages(self, monoid: Monoid, parts: Parts, *, keeps_parts: bool) -> Parts:
+        """Unless the parts are kept, the last stage can share one loop with what combines them."""
+        elements, chains = parts, schedule(self.plan, overlap=ignores_repeats(monoid))
+
+        def merged(stage: Stage, parts: Parts, *, is_last: bool) -> Parts:
+            fold = functools.partial(self.fold_stage, monoid, stage, are_elements=parts is elements)
+            is_one_loop = isinstance(monoid, Op) or (is_last and not keeps_parts)
+            return fold(parts) if is_one_loop else self.each_part(fold, parts)
+
+        for chain in chains:
             for step in chain:
-                parts, is_first = parts if is_first else self._materialized(parts), False
+                parts = parts if parts is elements else self._materialized(parts)
                 if step is chain[0]:
                     origin = parts
-                parts = self.fold_stage(monoid, step.stage, parts)
+                is_last = step is chains[-1][-1]
+                parts = merged(step.stage, parts, is_last=is_last)
                 if step.rest:
-                    parts = monoid.merge([parts, self.fold_stage(monoid, step.rest, origin)])
+                    parts = monoid.merge([parts, merged(step.rest, origin, is_last=is_last)])
         return parts
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         def back(stage: Stage, parts: Parts) -> Parts:
             return self.spread_stage(monoid, stage, parts, lambda _, *parts: parts)
 
-        parts, is_first = self._with_own_fills(monoid, parts), True
+        parts, is_first = self.target.with_own_fills(monoid, parts), True
         for chain in reversed(schedule(self.plan, overlap=False)):
             left_over = []
             for step in reversed(chain):

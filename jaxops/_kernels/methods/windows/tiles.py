@@ -54,6 +54,8 @@ class Tiles(Windows):
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         return self.per_output(self.over_taps.fold(monoid, term, *jax.tree.map(self.split, arrays)))
 
+    fold_for_one_result = fold
+
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return tuple(map(self._joined, self._per_tile(parts), monoid.blank(parts)))
 

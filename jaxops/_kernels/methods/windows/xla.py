@@ -90,7 +90,7 @@ class XlaWindows(Windows):
             return super().spread(monoid, parts)
         windows = self._windows()
         padding = [(w.extent - 1 - w.lo, w.lo + w.length - 1 - w.span + w.extent) for w in windows]
-        spacing, parts = [w.stride for w in windows], self._with_own_fills(monoid, parts)
+        spacing, parts = [w.stride for w in windows], self.target.with_own_fills(monoid, parts)
         return self._reduce_window(monoid, parts, [1] * len(windows), padding, spacing)
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
