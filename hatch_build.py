@@ -27,8 +27,9 @@ FLAGS += " --param sra-max-scalarization-size-Ospeed=4096 -Wno-unused-command-li
 EXACT_MATH = "-fno-fast-math -fno-unsafe-math-optimizations -ffp-contract=off -fno-math-errno"
 BUILDS = {"baseline": ""}
 if platform.machine().lower() in ("x86_64", "amd64"):
-    # Without the width, GCC copies a vector in pieces, and loading it whole again then stalls.
-    BUILDS["avx2"] = "-mavx2 -mbmi2 -mprefer-vector-width=256"
+    # Without the width and the tuning, GCC copies a vector in pieces, and loading it whole again
+    # then stalls. The tuning adds no instructions that the processor might lack.
+    BUILDS["avx2"] = "-mavx2 -mbmi2 -mprefer-vector-width=256 -mtune=skylake-avx512"
     BUILDS["avx512"] = "-mavx512f -mavx512dq -mavx512vl -mavx512bw -mbmi2 -mprefer-vector-width=512"
 
 

@@ -19,7 +19,7 @@ from jaxops._kernels.methods.native.base import FINISHING, Native, arrays_of, fo
 from jaxops._kernels.methods.prefixes import CpuPrefixes
 from jaxops._kernels.methods.segments.scatters import CpuSegments
 from jaxops._kernels.methods.windows.cpu import CpuWindows
-from jaxops._kernels.methods.windows.schedule import trimmed
+from jaxops._kernels.methods.windows.schedule import is_innermost, trimmed
 from jaxops._kernels.methods.windows.tiles import CpuTiles
 from jaxops._kernels.statistics.base import Elements, Statistic
 from jaxops._plan.windows import Window
@@ -151,7 +151,9 @@ class NativeWindows(Native, CpuWindows):
         return elements._replace(x=dx)
 
     def _finds_winners_again(self, x: Array) -> bool:
-        return self._pulls(wide_dtype(x.dtype))
+        """Across several channels, XLA's loops are vectorised, and faster than the kernel."""
+        w = self.window
+        return w is not None and is_innermost(x.shape, w.axis) and self._pulls(wide_dtype(x.dtype))
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         y, winners = super().arg_extremes(op, x, mask)

@@ -9,6 +9,7 @@
 
 #include "axes.h"
 #include "monoids.h"
+#include "panels.h"
 #include "prefixes.h"
 #include "segments.h"
 #include "selection.h"
@@ -174,6 +175,10 @@ void run_merge(const Call& call, const Input<T>& input, const Output<T>& output)
   if constexpr ((kKinds & kPrefixes) != 0) {
     if (call.groups == "prefixes") {
       const Links<T> links = links_of(call, output);
+      if constexpr (Monoid<T, Reals>::kArrays == 1) {
+        if (is_panel(input, links, output))
+          return walk_panel<Monoid<T, Reals>>(call.pool, input, links, output);
+      }
       return Walk<T, Monoid<T, Reals>>(call.pool, input, links, output.formula).write_to(output);
     }
   }

@@ -159,6 +159,20 @@ To loaded(const void* from, size_t bytes = sizeof(To)) {
   return found;
 }
 
+// Narrows each lane to a `T`, in memory that need not be aligned.
+template <class T>
+void store(T* to, Reals values) {
+  const auto narrow = __builtin_convertvector(values, Vector<T>);
+  std::memcpy(to, &narrow, sizeof narrow);
+}
+
+// `kLanes` neighbouring bools.
+inline Flags<Reals> flags_at(const uint8_t* bools) {
+  Bits<Reals> own_byte{};
+  for (int lane = 0; lane < kLanes; ++lane) own_byte[lane] = 0xffULL << 8 * lane;
+  return (own_byte & loaded<uint64_t>(bools, kLanes)) != 0;
+}
+
 // One element of each lane: its value in each of the arrays, and whether it takes part.
 template <int kArrays>
 struct Elements {
@@ -345,11 +359,9 @@ template <class T, class V, size_t kResults>
       const auto lanes = bit_cast<std::array<double, kLanes>>(found[number]);
       for (int lane = 0; lane < count % kLanes; ++lane) result.set(at + lane, lanes[lane]);
     } else if (result.values != nullptr) {
-      const auto narrow = __builtin_convertvector(found[number], Vector<T>);
-      std::memcpy(result.values + at, &narrow, sizeof narrow);
+      store(result.values + at, found[number]);
     } else {
-      const auto narrow = __builtin_convertvector(found[number], Vector<int32_t>);
-      std::memcpy(result.integers + at, &narrow, sizeof narrow);
+      store(result.integers + at, found[number]);
     }
   }
 }

@@ -48,6 +48,9 @@ struct Extreme : OfOneArray {
   [[nodiscard]] std::array<V, 2> parts() const { return {best * kSign, winner}; }
 
   void offer(V x, Flags<V> kept, V position) {
+    if constexpr (kIsScalar<V>) {
+      if (x < best) return;  // as most elements are
+    }
     const auto is_better = ((x <= best) == 0) & (best == best);
     const auto is_tie = (x == best) | ((x != x) & (best != best));
     const auto wins = kept & ((winner < 0) | is_better | (is_tie & (position < winner)));

@@ -135,7 +135,10 @@ class Walk {
     trail.states[0].value = state;
     stepper_.walk(state, block, [&trail](int64_t step, const State& now, const Link& link) {
       trail.states[step + 1].value = now;
-      trail.links[step].value = link;
+      // As a whole, GCC would build the link in memory and copy it in pieces, five times slower.
+      trail.links[step].value.factor = link.factor;
+      trail.links[step].value.resets = link.resets;
+      trail.links[step].value.acts = link.acts;
     });
     return trail;
   }

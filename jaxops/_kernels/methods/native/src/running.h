@@ -37,6 +37,11 @@ inline Reals compounded(Reals first, Reals second, double least) {
   return floor > product ? floor : product;
 }
 
+// A decay near 1 is known better by its loss.
+inline Reals exact(Reals decay, Reals loss) {
+  return magnitude(loss) < 0.25 ? (decay < 0 ? loss - 1 : 1 - loss) : decay;
+}
+
 // The inputs of a block of steps.
 template <int kArrays>
 struct Loaded {
@@ -91,9 +96,7 @@ class Inputs {
   void make_exact(int64_t first, Loaded<kArrays>& block) const {
     loss_.read(first, block.loss);
     for (int64_t step = 0; step <= block.decay.last; ++step) {
-      const Reals size = 1 - block.loss.at(step);
-      const Reals exact = block.decay[step] < 0 ? -size : size;
-      block.decay[step] = magnitude(block.loss.at(step)) < 0.25 ? exact : block.decay[step];
+      block.decay[step] = exact(block.decay[step], block.loss.at(step));
     }
   }
 
@@ -160,11 +163,33 @@ struct Running {
   }
 };
 
+// The inputs of one step.
+template <int kArrays>
+struct Step {
+  std::array<Reals, kArrays> values;
+  Flags<Reals> kept;
+  Flags<Reals> resets;
+  Reals decay;
+  Reals position;
+};
+
+// A decay is *mild* if it is one number that is so large that it cannot underflow within a block.
+// That needs fewer checks, and gives the same results.
+enum class Decay : uint8_t { kNone, kMild, kAny };
+
+// What a loop knows of all its steps, so that it need not ask again in each.
+template <Decay kOwnDecay, bool kOwnResets>
+struct Case {
+  static constexpr Decay kDecay = kOwnDecay;
+  static constexpr bool kResets = kOwnResets;
+};
+
 // The rules of a walk, as plain values that stay in registers.
 template <class Monoid>
 struct Stepper {
   using State = Running<Monoid>;
   using Inputs = Loaded<Monoid::kArrays>;
+  using Values = std::array<Reals, Monoid::kArrays>;
 
   bool has_resets;
   bool decays;
@@ -186,81 +211,111 @@ struct Stepper {
         least_decay(links.least_decay),
         direction(links.reverse ? -1 : 1) {}
 
-  [[nodiscard]] Flags<Reals> kept(const Inputs& block, int64_t step) const {
+  [[nodiscard]] Flags<Reals> kept(const Values& values, Flags<Reals> mask) const {
     if constexpr (Monoid::kHasFormula) {
-      const Reals x = block.values[0].at(step);
-      const Reals other = block.values[Monoid::kSeries - 1].at(step);
-      if (skips_nan) return (x == x) & (other == other);
+      const Reals other = values[Monoid::kSeries - 1];
+      if (skips_nan) return (values[0] == values[0]) & (other == other);
     }
-    return block.kept.at(step) != 0;
+    return mask;
+  }
+  [[nodiscard]] Flags<Reals> kept(const Inputs& block, int64_t step) const {
+    return skips_nan ? kept(block.at(step), Flags<Reals>{}) : block.kept.at(step) != 0;
+  }
+
+  // Whether `decay` is mild for the `kSteps` that follow. The least decay is at most 2^-60.
+  static bool is_mild(const State& state, Reals decay) {
+    return everywhere((decay >= 0.25) & (state.waiting >= 0x1p-28));
+  }
+
+  // Calls `loop` with the `Case` of this walk.
+  template <class Loop>
+  auto in_its_case(bool is_mild, Loop loop) const {
+    if constexpr (Monoid::kHasFormula) {
+      if (is_mild && !has_resets) return loop(Case<Decay::kMild, false>{});
+    }
+    if constexpr (kAges<Monoid>) {
+      if (decays && has_resets) return loop(Case<Decay::kAny, true>{});
+      if (decays) return loop(Case<Decay::kAny, false>{});
+    }
+    return has_resets ? loop(Case<Decay::kNone, true>{}) : loop(Case<Decay::kNone, false>{});
   }
 
   // Moves `state` over a block. `visit(step, state, link)` sees it after each element, and is
   // returned. What it keeps by value stays in registers.
   template <class Visit>
-  [[gnu::flatten, gnu::noinline]] Visit walk(State& state, const Inputs& block, Visit visit) const {
-    // Each case gets a loop of its own, which need not ask again in every step.
-    const auto with_resets = [&](auto has_decay) {
-      return has_resets ? loop<has_decay(), true>(state, block, visit)
-                        : loop<has_decay(), false>(state, block, visit);
-    };
-    if constexpr (kAges<Monoid>) {
-      if (decays) return with_resets(std::true_type{});
+  [[gnu::flatten, gnu::noinline]] Visit walk(State& kept_state, const Inputs& block,
+                                             Visit kept_visit) const {
+    const bool is_steady = Monoid::kHasFormula && decays && block.decay.last == 0;
+    return in_its_case(is_steady && is_mild(kept_state, block.decay.at(0)), [&](auto own) {
+      using Own = decltype(own);
+      const Stepper rules = *this;
+      State state = kept_state;
+      Visit visit = kept_visit;
+      Step<Monoid::kArrays> now{};
+      now.position = block.first_position;
+      for (int64_t step = 0; step < kSteps; ++step, now.position += rules.direction) {
+        now.values = block.at(step);
+        now.kept = rules.kept(block, step);
+        if (Own::kResets) now.resets = block.resets.at(step) != 0;
+        if (Own::kDecay != Decay::kNone)
+          now.decay = block.decay.at(Own::kDecay == Decay::kMild ? 0 : step);
+        rules.advance<Own>(state, now,
+                           [&](const State& after, const Link& link) { visit(step, after, link); });
+      }
+      kept_state = state;
+      return visit;
+    });
+  }
+
+  // Moves `state` over one step. `visit(state, link)` sees it after the element.
+  template <class Own, class Visit>
+  void advance(State& state, const Step<Monoid::kArrays>& step, Visit visit) const {
+    constexpr bool kDecays = Own::kDecay != Decay::kNone;
+    if constexpr (Monoid::kHasFormula) {
+      constexpr bool kIsWeighted = Monoid::kArrays > Monoid::kSeries;
+      const Reals weight = Monoid::weight_of(step.values, step.kept);
+      const Link link = linked<Own>(state, step, kIsWeighted ? weight != 0 : step.kept);
+      if (kDecays && Monoid::kHasDdof && needs_cross) {
+        const Reals twice = 2 * state.merged.weight;
+        state.tally.cross += weight * (kIsWeighted ? twice + (weight - 1) : twice);
+      }
+      state.tally.count += step.kept ? all<Reals>(1) : Reals{};
+      state.merged.add(step.values, step.kept, 0);
+      visit(state, link);
+    } else if (kAges<Monoid> && (kDecays || Own::kResets) && act_after) {
+      state.merged.add(step.values, step.kept, step.position);
+      const State before = state;
+      visit(before, linked<Own>(state, step, step.kept));
+    } else {
+      const Link link = linked<Own>(state, step, step.kept);
+      state.merged.add(step.values, step.kept, step.position);
+      visit(state, link);
     }
-    return with_resets(std::false_type{});
   }
 
  private:
-  template <bool kDecays, bool kResets, class Visit>
-  Visit loop(State& kept_state, const Inputs& block, Visit visit) const {
-    const Stepper rules = *this;
-    State state = kept_state;
-    Reals position = block.first_position;
-    for (int64_t step = 0; step < kSteps; ++step, position += rules.direction) {
-      const Flags<Reals> kept = rules.kept(block, step);
-      const auto values = block.at(step);
-      if constexpr (Monoid::kHasFormula) {
-        const Reals weight = Monoid::weight_of(values, kept);
-        const Link link = rules.linked<kDecays, kResets>(state, block, step, weight == 0);
-        if (kDecays && Monoid::kHasDdof && rules.needs_cross) {
-          state.tally.cross += weight * (2 * state.merged.weight + (weight - 1));
-        }
-        state.tally.count += kept ? all<Reals>(1) : Reals{};
-        state.merged.add(values, kept, 0);
-        visit(step, state, link);
-      } else if (kAges<Monoid> && (kDecays || kResets) && rules.act_after) {
-        state.merged.add(values, kept, position);
-        const State before = state;
-        visit(step, before, rules.linked<kDecays, kResets>(state, block, step, Flags<Reals>{}));
-      } else {
-        const Link link = rules.linked<kDecays, kResets>(state, block, step, Flags<Reals>{});
-        state.merged.add(values, kept, position);
-        visit(step, state, link);
-      }
-    }
-    kept_state = state;
-    return visit;
-  }
-
   // Applies the reset and the decay of one step.
-  template <bool kDecays, bool kResets>
-  Link linked(State& state, const Inputs& block, int64_t step, Flags<Reals> is_gap) const {
+  template <class Own>
+  Link linked(State& state, const Step<Monoid::kArrays>& step, Flags<Reals> has_weight) const {
     Link link{all<Reals>(1), {}, Reals{} == 0, {}};
-    if constexpr (kDecays) {
-      link.factor = block.decay.at(step);
+    if constexpr (Own::kDecay != Decay::kNone) {
+      link.factor = step.decay;
       if constexpr (Monoid::kHasFormula) {
-        const Reals so_far = compounded(state.waiting, link.factor, least_decay);
-        const Flags<Reals> waits = is_gap & (link.factor > (holds_in_gaps ? -1.0 : 0.0));
-        state.waiting = waits ? so_far : all<Reals>(1);
-        link.factor = waits ? all<Reals>(1) : so_far;
-        link.acts = ~waits;
+        Reals so_far = state.waiting * step.decay;
+        link.acts = has_weight;
+        if constexpr (Own::kDecay == Decay::kAny) {
+          so_far = compounded(state.waiting, step.decay, least_decay);
+          link.acts |= ~(step.decay > (holds_in_gaps ? -1.0 : 0.0));
+        }
+        state.waiting = link.acts ? all<Reals>(1) : so_far;
+        link.factor = link.acts ? so_far : all<Reals>(1);
         if constexpr (Monoid::kHasDdof) state.tally.cross *= link.factor * link.factor;
       }
       state.merged.age(link.factor);
     }
     // This is a selection, and comes last, so that not even a decay that is NaN crosses it.
-    if constexpr (kResets) {
-      link.resets = block.resets.at(step) != 0;
+    if constexpr (Own::kResets) {
+      link.resets = step.resets;
       state = chosen(link.resets, State{}, state);
     }
     return link;

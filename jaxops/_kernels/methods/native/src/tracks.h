@@ -137,8 +137,7 @@ class Track {
     const int64_t stride = step_;
 #pragma GCC unroll 4
     for (int64_t step = 0; step < kSteps; ++step, to += stride) {
-      const auto narrow = __builtin_convertvector(block.steps[step], Vector<Value>);
-      std::memcpy(to, &narrow, sizeof narrow);
+      store(to, block.steps[step]);
       __builtin_prefetch(to + kPerCacheLine, 1);
     }
   }
