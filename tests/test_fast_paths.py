@@ -45,6 +45,7 @@ RAGGED = {"q": 0.3, "mask": np.random.default_rng(0).random((2, 21, 26)) < 0.8}
 PATHS = {
     "built-in sum": ("cpu", xla.XlaWindows, "_reduce_window", "avg_pool", (1, 6400, 1), {"window": 64, "strides": 32}),
     "built-in max": ("cpu", xla.XlaWindows, "_reduce_window", "max_pool", (1, 6400, 1), {"window": 64, "strides": 40}),
+    "padding once": ("cpu", cpu, "with_fill", "pool:logsumexp", (2, 5, 90, 2), {"window": (2, 23), "strides": (1, 2), "padding": "same"}),
     "weaving": ("cpu", spreading, "_woven", "max_pool", (2, 11, 12, 3), STEM),
     "repeating": ("cpu", spreading, "_repeated", "max_pool", (2, 8, 12, 3), {"window": 2}),
     "covering": ("cpu", spreading, "_covers", "avg_pool", (2, 11, 12, 8), STEM),

@@ -23,6 +23,7 @@ from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxops
+from jaxops._kernels.core.settings import forced_method
 from jaxops._kernels.methods.native import library
 
 pytestmark = pytest.mark.skipif(
@@ -69,7 +70,11 @@ CALLS = {
     **{
         f"{width} {name}": (name, shape, segments(shape[0], count))
         for name in ("segment_max", "segment_min", "segment_prod")
-        for width, shape, count in [("narrow", (70_000, 2), 90), ("wide", (900, 43), 11)]
+        for width, shape, count in [
+            ("narrow", (70_000, 2), 90),
+            ("seven", (20_000, 7), 90),
+            ("wide", (900, 43), 11),
+        ]
     },
     "narrow sums": ("segment_sum", (70_000, 2), segments(70_000, 90)),
     "wide sums of short segments": ("segment_sum", (3000, 43), segments(3000, 90)),
@@ -164,6 +169,22 @@ def test_a_kernel(case, masked, dtype):
             generate.generator(case),
             ["native"],
         )
+
+
+@pytest.mark.parametrize("reduction", ["mean", "std"])
+@pytest.mark.parametrize("halflife", [0.3, 0.6, 20])
+def test_a_panel_has_the_bits_of_its_transpose_after_gaps_of_any_length(reduction, halflife):
+    """The first is walked row by row, and the second in blocks."""
+    rng = generate.generator(reduction)
+    x = rng.standard_normal((700, 1043), np.float32)
+    x[rng.random(x.shape) < 0.1] = np.nan
+    for column, length in enumerate(range(1, 600, 23)):
+        x[50 : 50 + length, 37 * column] = np.nan
+    ewm = functools.partial(jaxops.ewm, reduction=reduction, halflife=halflife)
+    found = ewm(x, axis=0)
+    np.testing.assert_array_equal(found, ewm(x.T, axis=1).T)
+    with forced_method("plain"):
+        np.testing.assert_allclose(found, ewm(x, axis=0), rtol=2e-5, atol=2e-6)
 
 
 def kernels_of(function, *arguments):

@@ -145,3 +145,10 @@ def test_an_input_that_is_a_constant_to_the_compiler(window, p, value):
     for y, gradient in under_each_method(of_a_constant):
         np.testing.assert_allclose(y, value * 12 ** (1 / p), rtol=1e-5)
         np.testing.assert_allclose(gradient, (value > 0) * 12 ** (1 / p - 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 2e-20, 1e-10, 1, 1e19, 1e30])
+def test_one_row_of_an_l2_norm_may_leave_the_range_of_its_squares(scale):
+    x = generate.normal(9, 600) * np.float32([1] * 8 + [scale])[:, None]
+    expected = np.linalg.norm(x.astype(float), axis=1)
+    np.testing.assert_allclose(jaxops.reduce(x, "lp", 1), expected, rtol=2e-6)

@@ -1,5 +1,6 @@
 """Reductions over whole axes, and what they share with segments."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -178,8 +179,15 @@ class CpuAxes(Axes):
         if isinstance(monoid, Hypotenuse) and self.target.is_one_cpu:
             (x,) = term(*arrays)
             if x.dtype == np.float32:
-                return (self._norm_in_doubles(x),)
+                return (self._norm(x),)
         return self._in_slabs(monoid, term, *arrays)
+
+    def _norm(self, x: Array) -> Array:
+        """Plain squares nearly always fit a float, and their sums show afterwards if they did."""
+        (squares,) = self.xla_reduce(Op.SUM, lambda x: (x * x,), x)
+        # Squares that underflow are less than 2 ** -126 each, and so do not show in such a sum.
+        fit = (squares > 2.0**-64) & (squares < math.inf)
+        return lax.cond(fit.all(), lambda: jnp.sqrt(squares), lambda: self._norm_in_doubles(x))
 
     def _norm_in_doubles(self, x: Array) -> Array:
         """A double holds the square of any float, so nothing has to be scaled."""

@@ -77,11 +77,7 @@ def _of_complex(name: str, groups: Grouping, x: Array, ddof: int) -> Array:
     """The variances of the two parts add up. No variance is -1, so that marks an empty group."""
     marked = dataclasses.replace(groups, empty=np.array(-1, x.real.dtype))
     real, imaginary = (_second_moment(name, marked, part, ddof=ddof) for part in (x.real, x.imag))
-    y = (
-        real + imaginary
-        if name == "var"
-        else Hypotenuse().merge([(abs(real),), (abs(imaginary),)])[0]
-    )
+    y = real + imaginary if name == "var" else Hypotenuse().merge([(real,), (imaginary,)])[0]
     return jnp.where(real < 0, groups.empty, y)
 
 

@@ -163,7 +163,10 @@ class PowerNorm(Statistic):
 
 
 class Hypotenuse(Monoid):
+    """One part, whose magnitude is the L2 norm."""
+
     def merge(self, groups: Sequence[Parts]) -> Parts:
+        groups = [(abs(n),) for (n,) in groups]
         # A power of two brings the largest to where squares fit. Multiplying by it is exact.
         (largest,) = Op.MAX.merge(groups)
         eighth = jnp.finfo(largest.dtype).maxexp // 8
@@ -186,7 +189,10 @@ class TwoNorm(Statistic):
         return Hypotenuse()
 
     def lift(self, elements: Elements) -> Parts:
-        return (abs(widened(elements.x)),)
+        return (widened(elements.x),)
+
+    def summarised(self, parts: Parts, count: Callable[[], Array], elements: Elements) -> Parts:
+        return (abs(parts[0]),)
 
     def summary_dtypes(self, elements: Elements) -> list[np.dtype]:
         return [working_dtype(elements)]

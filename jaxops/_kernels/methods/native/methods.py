@@ -38,6 +38,13 @@ class NativeAxes(Native, CpuAxes):
         )
         return are_neighbours and length >= least.get(kernel, math.inf)
 
+    def kernel_for(self, statistic: Statistic, elements: Elements) -> str | None:
+        """If columns share their weights, two passes divide those once, and a kernel for each."""
+        weights, after = elements.weights, self._span().stop
+        has_columns = math.prod(self.plan.shape[after:]) >= thresholds.VECTOR_WIDTH
+        are_shared = weights is not None and has_columns and math.prod(weights.shape[after:]) == 1
+        return None if are_shared else super().kernel_for(statistic, elements)
+
     def call(self, kernel: str, *arguments: Any, **attributes: Any) -> Parts:
         shapes = self.plan.shape, self.plan.pooled_shape
         return library.call(kernel, "axes", self._span(), shapes, *arguments, **attributes)

@@ -14,13 +14,13 @@ from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.core.settings import enable_x64
 from jaxops._kernels.methods.base import CpuMethod
 from jaxops._kernels.methods.windows import spreading
-from jaxops._kernels.methods.windows.margins import with_margins
+from jaxops._kernels.methods.windows.margins import with_fill, with_margins
 from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
-from jaxops._kernels.methods.windows.schedule import Slide, Stage, is_innermost
+from jaxops._kernels.methods.windows.schedule import Slide, Stage, is_innermost, trimmed
 from jaxops._kernels.methods.windows.taps import Tap, each_tap, read
 from jaxops._kernels.methods.windows.xla import XlaWindows
 from jaxops._kernels.statistics.products import Factors
-from jaxops._plan.sizes import known
+from jaxops._plan.sizes import known, resized
 from jaxops._plan.windows import WindowPlan
 
 
@@ -54,6 +54,20 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
             return super().fold(monoid, term, *arrays)
         builtin = XlaWindows(self.plan, self.target)
         return builtin.fold(monoid, lambda *parts: parts, *self._parts(monoid, term, arrays))
+
+    def in_stages(self, monoid: Monoid, parts: Parts, *, keeps_parts: bool) -> Parts:
+        """A long window on the innermost axis is padded once. `margins.py` says why."""
+        w, wider = trimmed(self.plan.windows[-1]), None
+        is_long = w.size > thresholds.MAX_STAGE_TAPS and is_innermost(self.plan.shape, w.axis)
+        if is_long and known(w.length) and self.target.shards == 1:
+            margins = {w.axis: (max(w.lo, 0), max(w.span - w.lo - w.length, 0))}
+            wider = with_fill(self.barrier, parts, monoid.blank(parts), margins)
+        if wider is None:
+            return super().in_stages(monoid, parts, keeps_parts=keeps_parts)
+        inside = w._replace(length=wider[0].shape[w.axis], lo=min(w.lo, 0), hi=0)
+        shape = resized(self.plan.shape, {w.axis: inside.length})
+        plan = WindowPlan(shape, (*self.plan.windows[:-1], inside))
+        return CpuWindows(plan, self.target).in_stages(monoid, wider, keeps_parts=keeps_parts)
 
     def fold_for_one_result(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         if isinstance(monoid, Op):

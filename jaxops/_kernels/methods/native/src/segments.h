@@ -42,25 +42,47 @@ class Members {
   std::vector<int32_t> positions_;
 };
 
-// For few columns: each chunk of positions adds its elements to a table of all the segments.
-template <class Monoid, class T>
-void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& output, const Ids& ids,
-                       int64_t row, int64_t column) {
+// Each chunk of positions adds its elements to a table of all the segments, and those are merged.
+// A table has `width` monoids for each segment, and as many again for what is in none.
+// `fill(table, begin, end)` adds some positions, and `write(segment, number, monoid)` takes a
+// result.
+template <class Monoid, class Fill, class Write>
+void merge_in_tables(Pool& pool, const Ids& ids, int64_t length, int64_t columns, int64_t width,
+                     Fill fill, Write write) {
   constexpr int64_t kMostChunks = 16;
   // Each chunk has to clear and merge a table of its own, so it needs this many elements for each
   // entry.
   constexpr int64_t kElementsPerEntry = 4;
+  const int64_t shortest = kElementsPerEntry * ids.count + ceil_div(kElementsPerTask, columns);
   int64_t chunks = 1;
-  while (chunks < kMostChunks &&
-         2 * chunks * (kElementsPerEntry * ids.count + kElementsPerTask) <= input.length) {
-    chunks *= 2;
-  }
-  const int64_t length = ceil_div(input.length, chunks);
+  while (chunks < kMostChunks && 2 * chunks * shortest <= length) chunks *= 2;
+  const int64_t each = ceil_div(length, chunks);
   std::vector<std::vector<Monoid>> tables(chunks);
+  in_parallel(pool, chunks, each * columns, [&](int64_t begin, int64_t end) {
+    for (int64_t chunk = begin; chunk < end; ++chunk) {
+      tables[chunk].resize((ids.count + 1) * width);
+      fill(tables[chunk].data(), chunk * each, std::min(length, (chunk + 1) * each));
+    }
+  });
+  in_parallel(pool, ids.count, chunks * columns, [&](int64_t begin, int64_t end) {
+    for (int64_t segment = begin; segment < end; ++segment) {
+      for (int64_t number = 0; number < width; ++number) {
+        Monoid monoid = tables[0][segment * width + number];
+        for (int64_t chunk = 1; chunk < chunks; ++chunk)
+          monoid.merge(tables[chunk][segment * width + number]);
+        write(segment, number, monoid);
+      }
+    }
+  });
+}
+
+// For very few columns, each has tables of its own.
+template <class Monoid, class T>
+void merge_column(Pool& pool, const Input<T>& input, const Output<T>& output, const Ids& ids,
+                  int64_t row, int64_t column) {
   // A table that outgrows the L2 cache has its entries prefetched.
   const bool is_large = ids.count * sizeof(Monoid) > 1 << 19;
-
-  in_parallel(pool, chunks, length, [&](int64_t begin, int64_t end) {
+  const auto fill = [&](Monoid* table, int64_t begin, int64_t end) {
     std::array<const T*, Monoid::kArrays> arrays{};
     std::array<int64_t, Monoid::kArrays> steps{};
     for (int n = 0; n < Monoid::kArrays; ++n) {
@@ -68,32 +90,50 @@ void merge_into_tables(Pool& pool, const Input<T>& input, const Output<T>& outpu
       steps[n] = input.values[n].step;
     }
     const uint8_t* mask = input.mask.start(row, column);
-    for (int64_t chunk = begin; chunk < end; ++chunk) {
-      tables[chunk].resize(ids.count + 1);  // the last entry takes what is left out
-      const auto add_each = [&, own = ids, arrays, steps,
-                             table = tables[chunk].data()](auto keeps) {
-        const int64_t stop = std::min(input.length, (chunk + 1) * length);
-        for (int64_t position = chunk * length; position < stop; ++position) {
-          if (is_large) __builtin_prefetch(table + own[std::min(position + 32, stop - 1)]);
-          Monoid& monoid = table[std::max(own[position], keeps(position) ? 0 : own.count)];
-          std::array<double, Monoid::kArrays> values{};
-          for (int n = 0; n < Monoid::kArrays; ++n) values[n] = arrays[n][position * steps[n]];
-          monoid.add(values, true, static_cast<double>(position));
-        }
-      };
-      input.keeps_all
-          ? add_each([](int64_t /*position*/) { return true; })
-          : add_each([&](int64_t position) { return mask[position * input.mask.step] != 0; });
-    }
-  });
+    const auto add_each = [=, own = ids](auto keeps) {
+      for (int64_t position = begin; position < end; ++position) {
+        if (is_large) __builtin_prefetch(table + own[std::min(position + 32, end - 1)]);
+        Monoid& monoid = table[std::max(own[position], keeps(position) ? 0 : own.count)];
+        std::array<double, Monoid::kArrays> values{};
+        for (int n = 0; n < Monoid::kArrays; ++n) values[n] = arrays[n][position * steps[n]];
+        monoid.add(values, true, static_cast<double>(position));
+      }
+    };
+    input.keeps_all
+        ? add_each([](int64_t /*position*/) { return true; })
+        : add_each([&](int64_t position) { return mask[position * input.mask.step] != 0; });
+  };
+  merge_in_tables<Monoid>(pool, ids, input.length, 1, 1, fill,
+                          [&](int64_t segment, int64_t /*number*/, const Monoid& monoid) {
+                            write_results(output, output.at(row, segment, column), 1, monoid);
+                          });
+}
 
-  in_parallel(pool, ids.count, chunks, [&](int64_t begin, int64_t end) {
-    for (int64_t segment = begin; segment < end; ++segment) {
-      Monoid monoid = tables[0][segment];
-      for (int64_t chunk = 1; chunk < chunks; ++chunk) monoid.merge(tables[chunk][segment]);
-      write_results(output, output.at(row, segment, column), 1, monoid);
+// For enough columns to fill a vector or two, the entries of a table are vectors.
+template <class Monoid, class T>
+void merge_rows(Pool& pool, const Input<T>& input, const Output<T>& output, const Ids& ids,
+                int64_t row) {
+  const int64_t width = ceil_div(input.columns, kLanes);
+  std::vector<Lanes<T, Monoid::kArrays>> vectors;
+  Series series(row * input.columns, 1, input.columns);
+  for (int64_t done = 0; done < input.columns; done += kLanes)
+    vectors.emplace_back(input, series, input.columns - done, 0, 0);
+  const auto in_turn = [](int64_t position) { return position; };
+  const auto fill = [&](Monoid* table, int64_t begin, int64_t end) __attribute__((flatten)) {
+    for (int64_t number = 0; number < width; ++number) {
+      const auto lanes = vectors[number];  // a copy, which no store to the table can change
+      lanes.each(begin, end, in_turn,
+                 [own = ids, width, entries = table + number](int64_t position, const auto& found) {
+                   entries[own[position] * width].add(found.values, found.kept,
+                                                      static_cast<double>(position));
+                 });
     }
-  });
+  };
+  merge_in_tables<Monoid>(pool, ids, input.length, input.columns, width, fill,
+                          [&](int64_t segment, int64_t number, const Monoid& monoid) {
+                            write_results(output, output.at(row, segment, number * kLanes),
+                                          input.columns - number * kLanes, monoid);
+                          });
 }
 
 // For many columns: each segment reads its own elements, a strip of columns at a time.
@@ -125,6 +165,7 @@ void merge_segments(Pool& pool, const Input<T>& input, const Output<T>& output,
                     const Operand<int32_t>& all_ids) {
   constexpr int64_t kFewColumns = 3;
   const bool is_narrow = input.columns <= kFewColumns;
+  constexpr int64_t kColumnsOfATable = 8;  // with more, its entries leave the cache too soon
   const int64_t per_row = is_narrow ? input.columns : 1;
   const int64_t elements = (input.length + output.outputs) * (input.columns / per_row);
 
@@ -133,7 +174,9 @@ void merge_segments(Pool& pool, const Input<T>& input, const Output<T>& output,
       const int64_t row = item / per_row;
       const Ids ids{all_ids.start(row, 0), all_ids.step, output.outputs};
       if (is_narrow) {
-        merge_into_tables<Monoid<T, double>>(pool, input, output, ids, row, item % per_row);
+        merge_column<Monoid<T, double>>(pool, input, output, ids, row, item % per_row);
+      } else if (input.columns <= kColumnsOfATable) {
+        merge_rows<Monoid<T, Reals>>(pool, input, output, ids, row);
       } else {
         merge_members<Monoid<T, Reals>>(pool, input, output, ids, row);
       }
