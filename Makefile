@@ -10,10 +10,12 @@ COMPILERS ?= tpu gpu
 export XLA_PYTHON_CLIENT_PREALLOCATE = false
 # Without this, libtpu asks a cloud metadata server what machine it is on.
 export TPU_SKIP_MDS_QUERY = 1
+# The compiler frees and takes memory all the time, and glibc would give it back to Linux each time.
+export MALLOC_TOP_PAD_ = 100000000
 NATIVE = jaxops/_kernels/methods/native
 XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(*jaxlib.__path__)')/include
 
-.PHONY: demo kernels test hunt test-kernels test-sweeps test-coming-defaults test-peers test-models test-notebooks
+.PHONY: demo kernels test test-wide hunt test-kernels test-sweeps test-coming-defaults test-peers test-models test-notebooks
 .PHONY: test-examples test-install test-gpu-compiler test-tpu-compiler
 .PHONY: lint benchmark benchmark-accelerators notebooks docs
 
@@ -24,7 +26,10 @@ demo: $(VENV)/has-examples
 kernels: $(VENV)/has-test
 
 test: $(VENV)/has-test
-	$(PYTEST) $(TESTS)
+	$(PYTEST) $(or $(TESTS),-m "not wide")
+
+test-wide: $(VENV)/has-test
+	$(PYTEST) -m wide
 
 hunt: $(VENV)/has-hunt
 	PYTHONPATH=tests $(BIN)/python -m hunt $(ARGS)
@@ -38,7 +43,7 @@ test-kernels: $(VENV)/has-test
 	done
 	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
 	cp -r jaxops tests conftest.py hatch_build.py pyproject.toml "$$home"; bin=$(abspath $(BIN)); cd "$$home"; \
-	CXX=g++ CXXFLAGS="-O1 -ffast-math -Werror -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	CXX=g++ CXXFLAGS="-O0 -ffast-math -Werror -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	  $$bin/python hatch_build.py; \
 	export LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"; \
 	export ASAN_OPTIONS=detect_leaks=0; \

@@ -157,9 +157,9 @@ NAMES = sorted(OPS)
 _TURNS = "sum max var logsumexp mean min prod median gem std lp quantile".split()  # noqa: SIM905
 _TURNS += sorted(set(f.BY_NAME) - set(_TURNS))
 _OTHERS = itertools.cycle([k.Segments, k.Bins, k.Reductions, k.GlobalPools, k.Bins, k.Segments])
-_WITHOUT_FORMULA = [name for name in NAMES if not OPS[name].formula]
+WITHOUT_FORMULA = [name for name in NAMES if not OPS[name].formula]
 COVER = sorted(
-    _WITHOUT_FORMULA
+    WITHOUT_FORMULA
     + [
         CELLS[kind, r]
         for r, other in zip(_TURNS, _OTHERS, strict=False)
@@ -178,7 +178,7 @@ def few_cells(turn):
 
 # `JAXOPS_TEST_CELLS` is a number that picks such a few, for a second version of JAX.
 if "JAXOPS_TEST_CELLS" in os.environ:
-    CHECKED = COVER = sorted(_WITHOUT_FORMULA + few_cells(int(os.environ["JAXOPS_TEST_CELLS"])))
+    CHECKED = COVER = sorted(WITHOUT_FORMULA + few_cells(int(os.environ["JAXOPS_TEST_CELLS"])))
 
 # What the random calls pass to each op that takes it.
 CHOICES = {

@@ -5,6 +5,7 @@ method can be run on them. XLA's own emulation visits a padded window out of ord
 """
 
 import gc
+import os
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from jax.interpreters import mlir
 from jaxops._kernels.core.settings import enable_x64
 
 jax.config.update("jax_num_cpu_devices", 4)
+# XLA would compile each program as many modules in parallel, but the other workers have the cores.
+os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1 " + os.getenv("XLA_FLAGS", "")
 # Collecting garbage, and writing each op's stack into its program, take a seventh of a test's time.
 gc.set_threshold(100_000, 20, 100)
 jax.config.update("jax_traceback_in_locations_limit", 0)

@@ -83,6 +83,7 @@ def test_a_spike_spoils_only_its_own_windows():
         assert_close(y[4:], expected, terms=1)
 
 
+@pytest.mark.wide
 def test_derivatives_by_both_series_and_the_weights():
     def windows(a, b, weights):
         return jaxops.pool((a, b), "corr", 3, strides=2, axes=0, weights=weights)

@@ -88,6 +88,7 @@ def test_a_large_footprint_with_its_axes_in_another_order(name):
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "var"])
 @pytest.mark.parametrize("shape", [(3,), (3, 3)])
+@pytest.mark.wide
 def test_derivatives_of_the_tap_weights(reduction, shape):
     def op(x, taps):
         options = {"strides": (1, 2), "padding": "same", "axes": (0, 1), "mask": IMAGE[:4] > -1}

@@ -152,7 +152,11 @@ def test_the_library_is_there():
 
 
 @pytest.mark.parametrize(
-    ("masked", "dtype"), [(False, "float32"), (True, "float32"), (True, "float64")]
+    ("masked", "dtype"),
+    [
+        (False, "float32"),
+        *(pytest.param(True, d, marks=pytest.mark.wide) for d in ("float32", "float64")),
+    ],
 )
 @pytest.mark.parametrize("case", CALLS)
 @pytest.mark.usefixtures("unoptimised")
@@ -300,6 +304,7 @@ def in_another_process(before, expression, **variables):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it asks Linux for one core")
 @pytest.mark.parametrize("build", library.BUILDS)
+@pytest.mark.wide
 def test_neither_the_threads_nor_the_instruction_set_change_a_bit(build):
     if build not in library.builds():
         pytest.skip("this processor cannot run it")

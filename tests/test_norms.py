@@ -1,5 +1,6 @@
 import math
 
+import generate
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -132,6 +133,7 @@ def test_the_curvature_of_overlapping_windows_at_any_scale(p):
 @pytest.mark.parametrize("value", [0.0, 1e-30, 1e30])
 @pytest.mark.parametrize("p", [2, 3, 4])
 @pytest.mark.parametrize("window", [None, 27])
+@pytest.mark.wide
 def test_an_input_that_is_a_constant_to_the_compiler(window, p, value):
     def norms(x):
         if window is None:

@@ -30,6 +30,7 @@ def test_scipys_median_filter(size):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.wide
 def test_a_large_window_with_ties_nan_and_a_mask(dtype):
     rng = generate.generator("median", dtype)
     x = generate.data(rng, (2, 13, 30, 2), dtype)

@@ -8,9 +8,16 @@ from catalogue import CHECKED, COVER, OPS
 from compare import check_values_and_gradient
 from generate import seeds
 
+QUICK = catalogue.few_cells(0) + catalogue.WITHOUT_FORMULA
+
 
 @pytest.mark.parametrize(
-    ("name", "seed"), [(name, seed) for name in CHECKED for seed in seeds(1 + (name in COVER))]
+    ("name", "seed"),
+    [
+        pytest.param(name, seed, marks=[] if name in QUICK and not number else pytest.mark.wide)
+        for name in CHECKED
+        for number, seed in enumerate(seeds(1 + (name in COVER)))
+    ],
 )
 def test_values_and_gradients(name, seed):
     rng = generate.generator(name, seed)

@@ -19,6 +19,7 @@ each_ratio = pytest.mark.parametrize("ratio", [-1, 2])
 
 
 @each_ratio
+@pytest.mark.wide
 def test_derivatives_of_the_coordinates(ratio):
     x = catalogue.sample(shape=(1, 7, 6, 2), dtype="float64")
     boxes = np.array([[[0.31, 1.23, 4.47, 5.93], [-1.77, 3.31, 3.39, 9.63]]])

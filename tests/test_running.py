@@ -59,6 +59,7 @@ def test_ten_million_elements(decay):
 
 
 @pytest.mark.parametrize("reduction", RUNNING)
+@pytest.mark.wide
 def test_nan_crosses_no_reset_and_reaches_nothing_earlier(reduction):
     x, at = 1 + 0.1 * normal(30), np.arange(30)
     options = {"resets": at == 20, "empty": 0} | ({"decay": 0.9} if reduction in DECAYING else {})
@@ -81,6 +82,7 @@ def test_nan_crosses_no_reset_and_reaches_nothing_earlier(reduction):
 
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "std"])
+@pytest.mark.wide
 def test_derivatives_by_the_decay_and_the_weights(reduction):
     x, mask = np.float64(normal(11)), np.arange(11) % 4 != 2
     decay, weights = np.random.default_rng(0).uniform([[0.5], [1]], [[1], [2]], (2, 11))

@@ -23,6 +23,7 @@ import jaxops
     ],
 )
 @pytest.mark.parametrize("name", ["max_pool", "avg_pool", "lp_pool", "median_pool"])
+@pytest.mark.wide
 def test_extreme_geometries(name, shape, window, stride, padding, dilation):
     rng = generate.generator(shape)
     options = {"window": window, "strides": stride, "padding": [padding], "dilation": dilation}
@@ -107,6 +108,7 @@ def test_max_keeps_one_byte_per_output(window, strides):
     ]
     + [("lp_pool", {"p": 3}), ("lp_pool", {"p": 0.5})],
 )
+@pytest.mark.wide
 def test_an_element_spoils_the_tangents_of_its_own_windows_only(name, options, padding):
     x, direction = catalogue.sample(0, (9,)), catalogue.sample(1, (9,))
     options = options | {"window": 3, "strides": 1, "padding": padding}

@@ -178,6 +178,7 @@ def apply(
     fixed |= {"reduction": _direct(record), "dtype": dtype}
     if (count := record.stacked(options)) and _takes_turns(count):
         each = record.for_each_result(options)
+        fixed["static"] = tuple(item for item in static.items() if item[0] not in each)
         return table.cell_in_turns(
             each, (*arrays, factor, empty), traced, options=(*fixed.items(),)
         )

@@ -14,7 +14,6 @@ from jaxops._kernels.core.monoids import Op, Parts
 from jaxops._kernels.core.ranks import Quantile
 from jaxops._kernels.methods import choice
 from jaxops._kernels.methods.base import GroupPlan, Reducer, Selection
-from jaxops._kernels.methods.selection import place_dtype
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.primitive import Routine, Spec
 
@@ -30,7 +29,8 @@ class Quantiles(Routine[GroupPlan, Reducer[Any]]):
     with_places: bool = False
 
     def results(self, plan: GroupPlan, x: Array, *_: Any) -> Any:
-        places = (Spec(plan.pooled_shape, place_dtype(plan)),) * 2 * len(self.quantiles)
+        place = Spec(plan.pooled_shape, choice.plain_method(plan).place_dtype())
+        places = (place,) * 2 * len(self.quantiles)
         return (Spec(plan.pooled_shape, x.dtype),) * len(self.quantiles), places * self.with_places
 
     def body(

@@ -148,6 +148,10 @@ class Reducer(Method[G]):
         """The shapes and dtypes of the winners, which are the same for every method."""
         return (jax.ShapeDtypeStruct(self.plan.pooled_shape, np.int32),)
 
+    def place_dtype(self) -> np.dtype:
+        """That of the places of a quantile's neighbours, which is the same for every method."""
+        return np.dtype(np.int32)
+
     def indices(self, winners: Winners) -> Array:
         """The flat position of each winner over the plan's axes, or -1."""
         return winners[-1]

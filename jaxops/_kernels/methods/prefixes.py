@@ -244,7 +244,9 @@ class Prefixes(Reducer[PrefixPlan]):
     def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         """An element wins from its own place until the next winner comes, and takes those sums."""
         is_new = winners[0] == self._positions()
-        g = Op.SUM.masked(widened(g), winners[0] >= 0)
+        # An empty prefix has no winner. Only after a reset could its cotangent reach an earlier
+        # one.
+        g = Op.SUM.masked(widened(g), None if self.plan.resets is None else winners[0] >= 0)
         return Op.SUM.masked(self.restarting(is_new).spread(Op.SUM, (g,))[0], is_new)
 
 

@@ -12,18 +12,10 @@ from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.monoids import NOWHERE, Op, Parts, Term
 from jaxops._kernels.core.ranks import Quantile
 from jaxops._kernels.methods.axes import Partition
-from jaxops._kernels.methods.base import GroupPlan, Reducer, Selection
-from jaxops._plan.filters import FilterPlan
-from jaxops._plan.windows import WindowPlan
+from jaxops._kernels.methods.base import Reducer, Selection
 
 Tally = Callable[[Op, Callable[[Array, Array], Array], Array], Array]
 """`(op, term, value)`: for each group, `term(key, its value)` reduced over its elements' keys."""
-
-
-def place_dtype(plan: GroupPlan) -> np.dtype:
-    pool = plan.pool if isinstance(plan, FilterPlan) else plan
-    is_small = isinstance(pool, WindowPlan) and pool.taps <= np.iinfo(np.int8).max
-    return np.dtype(np.int8 if is_small else np.int32)
 
 
 class Sorting(Selection):

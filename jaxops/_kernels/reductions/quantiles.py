@@ -28,10 +28,9 @@ from jaxops._plan.sizes import MAX_SIZE
 UNIT_BITS = 28
 
 
-def _quantile(
-    groups: Grouping, x: Array, *, q: Any, method: Interpolation, level: Level | None = None
-) -> Any:
-    """A traced `level` stands for one of very many `q`."""
+def _quantile(groups: Grouping, x: Array, *, q: Any, method: Interpolation) -> Any:
+    """`q` is a number, a tuple of them, or a traced `Level` that stands for one of very many."""
+    level = q if isinstance(q, Level) else None
 
     def of(groups: Any, x: Array) -> Any:
         quantiles = tuple(Quantile(one, method, groups.plan.most) for one in levels)
@@ -156,5 +155,5 @@ QUANTILE = _record(
     _quantile,
     {"q": Option(REQUIRED, arguments.fractions), **_OPTIONS},
     stacked=lambda options: len(q) if isinstance(q := options["q"], tuple) else None,
-    for_each_result=lambda options: {"level": Level.of_each(options["q"])},
+    for_each_result=lambda options: {"q": Level.of_each(options["q"])},
 )

@@ -87,7 +87,7 @@ class Reduction:
     check: Callable[[Mapping[str, Any]], None] = lambda options: None  # of the options together
     # How many results the options ask for, if those lead with an axis. The form gives a list.
     stacked: Callable[[Mapping[str, Any]], int | None] = lambda options: None
-    # Traced options that make the form give just one of those, with a vector for each leaf.
+    # Traced stand-ins for options, with which the form gives just one. Each leaf is a vector.
     for_each_result: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda options: {}
     # When it numbers the elements of a group, which int32 limits.
     numbers_elements: Literal["always", "in derivatives", "never"] = "always"

@@ -133,13 +133,12 @@ class MomentsMonoid(Monoid):
         shares, _ = self._shares(parts, weight)
         scales, anchors, offsets, gaps = [], [], [], []
         for xs in zip(*(part.anchors for part in parts), strict=True):
-            anchor, scale = xs[0], 1
+            anchor = xs[0]
             for x, part in zip(xs[1:], parts[1:], strict=True):
                 anchor = jnp.where(part.weight > 0, x, anchor)
+            scale: Any = jnp.ones_like(weight) if self.is_scaled else 1
             if self.is_scaled and jnp.issubdtype(anchor.dtype, jnp.floating):
                 scale = _scale_of(added(map(abs, xs)) / len(xs))
-            elif self.is_scaled:
-                scale = jnp.ones_like(weight)
             distances = [_distance(x, anchor, scale, weight.dtype) for x in xs]
             offsets.append(added(map(jnp.multiply, shares, distances)))
             gaps.append([distance - offsets[-1] for distance in distances])

@@ -13,7 +13,7 @@ from jaxops._kernels.core.ranks import Quantile
 from jaxops._kernels.methods.base import Selection
 from jaxops._kernels.methods.native.base import Native
 from jaxops._kernels.methods.native.methods import NativeWindows
-from jaxops._kernels.methods.selection import Sorting, place_dtype
+from jaxops._kernels.methods.selection import Sorting
 from jaxops._plan.windows import Window
 
 
@@ -44,7 +44,7 @@ class NativeSelection(Sorting):
 
     def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
         values, places = self._select(x, mask, count, places=True)
-        return values, tuple(place.astype(place_dtype(self.native.plan)) for place in places)
+        return values, tuple(place.astype(self.native.place_dtype()) for place in places)
 
 
 class NativeWindowSelection(NativeSelection):

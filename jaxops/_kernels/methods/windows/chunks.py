@@ -24,7 +24,7 @@ from jaxops._kernels.core.thresholds import CHUNK_COPIES
 from jaxops._kernels.methods.axes import XlaAxes
 from jaxops._kernels.methods.base import Selection
 from jaxops._kernels.methods.patches import Patches
-from jaxops._kernels.methods.selection import Sorting, place_dtype
+from jaxops._kernels.methods.selection import Sorting
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.methods.windows.schedule import trimmed
 from jaxops._plan.layout.patches import PatchPlan
@@ -165,7 +165,7 @@ class SortedChunks(Selection):
     def __init__(
         self, method: Windows, quantiles: Sequence[Quantile], patches: type[Patches]
     ) -> None:
-        self.dtype, target = place_dtype(method.plan), method.target
+        self.dtype, target = method.place_dtype(), method.target
         plan = method.plan._replace(windows=tuple(map(trimmed, method.plan.windows)))
         self.chunks = Chunks(plan, lambda plan: patches(plan, target), CHUNK_COPIES, target)
         self.sorting = lambda rows: Sorting(XlaAxes(rows, target), quantiles)

@@ -18,6 +18,7 @@ from jaxops._kernels.methods.base import CpuMethod, GpuMethod, Operand, Reducer,
 from jaxops._kernels.methods.patches import Patches
 from jaxops._kernels.methods.windows.chunks import Chunks
 from jaxops._kernels.methods.windows.sweeps import Sweep
+from jaxops._kernels.methods.windows.taps import tap_dtype
 from jaxops._plan.filters import FilterPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import known
@@ -33,6 +34,9 @@ class Filters(Reducer[FilterPlan]):
     @property
     def sweep(self) -> Sweep:
         return Sweep(self.plan, self.target, self.unrolled)
+
+    def place_dtype(self) -> np.dtype:
+        return tap_dtype(self.plan.pool)
 
     def _full(self, like: Array, fill: Any, shape: Any) -> Array:
         lengths = [

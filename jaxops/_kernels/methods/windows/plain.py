@@ -21,7 +21,7 @@ from jaxops._kernels.methods.windows.schedule import (
     schedule,
     stage_shape,
 )
-from jaxops._kernels.methods.windows.taps import each_tap, place, read
+from jaxops._kernels.methods.windows.taps import each_tap, place, read, tap_dtype
 from jaxops._plan.sizes import known
 from jaxops._plan.windows import WindowPlan
 
@@ -114,6 +114,9 @@ class Windows(Reducer[WindowPlan]):
             shapes.append(stage_shape(stage, shapes[-1]))
         taps = tuple(jax.ShapeDtypeStruct(shape, np.uint8) for shape in shapes[1:])
         return super().winner_types() + taps if are_large_tiles(self.plan) else taps
+
+    def place_dtype(self) -> np.dtype:
+        return tap_dtype(self.plan)
 
     def stage_winners(self, op: Op, stage: Stage, x: Array, first: Array) -> tuple[Array, Array]:
         """Each window's extreme and the number of its winning tap.

@@ -15,7 +15,7 @@ from jaxops._kernels.core.indexing import unravelled
 from jaxops._kernels.core.monoids import Op, Parts, Term
 from jaxops._kernels.core.ranks import Quantile
 from jaxops._kernels.methods.base import Selection
-from jaxops._kernels.methods.selection import Tally, counted_neighbours, place_dtype
+from jaxops._kernels.methods.selection import Tally, counted_neighbours
 from jaxops._kernels.methods.windows.filters import Filters
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.methods.windows.schedule import one_stage, trimmed
@@ -60,7 +60,7 @@ class Sweeping(Selection):
             (below,) = self.sweep(count_below, (none,), x)
             ties_before = self.barrier(jnp.where(jnp.isnan(value), 0, rank - below))
             tap = self.sweep(count_down, (ties_before, none - 1), x, real)[1]
-            return self.barrier(tap.astype(place_dtype(self.method.plan)))
+            return self.barrier(tap.astype(self.method.place_dtype()))
 
         places = []
         for quantile, lower, upper in zip(self.quantiles, values[::2], values[1::2], strict=True):

@@ -22,7 +22,7 @@ from jaxops._kernels.core.monoids import Parts, select
 from jaxops._kernels.core.targets import Target
 from jaxops._kernels.methods.windows.schedule import Slide, Stage
 from jaxops._plan.sizes import known
-from jaxops._plan.windows import Window
+from jaxops._plan.windows import Window, WindowPlan
 
 
 class Tap(NamedTuple):
@@ -31,6 +31,11 @@ class Tap(NamedTuple):
     slide: Slide
     offset: int
     shift: bool = True
+
+
+def tap_dtype(plan: WindowPlan) -> np.dtype:
+    """One that holds the number of any tap, or -1."""
+    return np.dtype(np.int8 if plan.taps <= np.iinfo(np.int8).max else np.int32)
 
 
 def each_tap(
