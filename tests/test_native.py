@@ -191,6 +191,14 @@ def test_a_panel_has_the_bits_of_its_transpose_after_gaps_of_any_length(reductio
         np.testing.assert_allclose(found, ewm(x, axis=0), rtol=2e-5, atol=2e-6)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "float32", "bfloat16"])
+def test_the_winners_of_a_panel(dtype):
+    x = jnp.asarray(RNG.integers(-99, 99, (130, 37)), dtype)
+    y, winners = jaxops.cumulative(x, "min", 0, return_indices=True)
+    np.testing.assert_array_equal(y, np.minimum.accumulate(np.float32(x)))
+    np.testing.assert_array_equal(winners, [np.float32(x)[: n + 1].argmin(0) for n in range(130)])
+
+
 def kernels_of(function, *arguments):
     text = jax.jit(function).lower(*arguments).compile().as_text()
     return re.findall(r'kernel = \\?"(\w+)', text)

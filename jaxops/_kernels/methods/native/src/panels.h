@@ -40,8 +40,11 @@ class Columns {
         y_{output.results[0].values + output.at(row, 0, first), output.columns},
         states_(ceil_div(count, kLanes)) {
     if constexpr (kHasWinners) {
-      require(output.results.size() == 2 && output.results[1].integers, "there are no winners");
-      winners_ = {output.results[1].integers + output.at(row, 0, first), output.columns};
+      const Result<T>& second = output.results.back();
+      int32_t* winners = second.integers;
+      if constexpr (std::is_same_v<T, int32_t>) winners = second.values;
+      require(output.results.size() == 2 && winners != nullptr, "there are no winners");
+      winners_ = {winners + output.at(row, 0, first), output.columns};
     }
     if (links.resets) resets_ = {links.resets->start(row, first), links.resets->step};
     if (links.decay) decay_ = all<Reals>(*links.decay->start(row, first));
