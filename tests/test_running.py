@@ -198,3 +198,9 @@ PANEL = np.ones((4, 3))
 def test_refusals(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_weights_that_make_a_sum_a_float_also_give_it_their_dtype():
+    x, weights = jnp.int8([1, 2, 3]), jnp.ones(3, "bfloat16")
+    assert jaxops.ewm(x, "sum", span=3, weights=weights).dtype == "bfloat16"
+    assert jaxops.rolling(x, "sum", 2, weights=weights).dtype == "bfloat16"

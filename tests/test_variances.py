@@ -65,3 +65,16 @@ def test_a_far_element_without_weight_costs_no_accuracy(at):
     pool = functools.partial(jaxops.var_pool, window=3, strides=1, weights=np.float32(weights))
     for y in under_each_method(pool, x):
         assert_close(y, expected)
+
+
+@pytest.mark.parametrize("scale", [1e8, 1e15, 1e30])
+def test_large_elements_that_weigh_nothing_beside_one_another(scale):
+    """A whole stage of a long window, or the start of a prefix, may have no weight at all."""
+    x, weights = np.float32(np.arange(1, 25) * scale), np.float32(np.arange(24) >= 20)
+
+    def spreads(x):
+        running = jaxops.cumulative(x, "std", weights=weights)[-1]
+        return jaxops.std_pool(x, 23, strides=1, weights=weights)[-1], running
+
+    for found in under_each_method(spreads, x):
+        assert_close(np.stack(found), [np.std(np.float64(x[20:]))] * 2)

@@ -105,6 +105,8 @@ MAX_SAMPLES, BOX_TILE = 2, 3
 # A scatter adds one by one, so its error grows with the length of a segment. Up to this many
 # elements, that is 3e-5 in float32 at the very worst.
 MAX_ADDED_IN_TURN = 1024
+# For ONNX, a sum along an axis of unknown length is taken in blocks of this many.
+SYMBOLIC_BLOCK = 32
 # On CPU, a sample of the ids says whether any segment is longer. It holds this many of such a one.
 SAMPLES_OF_A_LONG_SEGMENT = 32
 # A longer segment gets an accumulator for about this many elements, and uses at least half of them.

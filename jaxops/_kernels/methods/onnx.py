@@ -26,7 +26,7 @@ from jaxops._kernels.core.indexing import (
 )
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.core.settings import Settings
-from jaxops._kernels.core.thresholds import MAX_ADDED_IN_TURN
+from jaxops._kernels.core.thresholds import MAX_ADDED_IN_TURN, SYMBOLIC_BLOCK
 from jaxops._kernels.methods.axes import Axes
 from jaxops._kernels.methods.segments.scatters import XlaSegments, members
 from jaxops._kernels.methods.windows import spreading
@@ -68,16 +68,14 @@ class OnnxAxes(Axes):
         if self.plan.most <= MAX_ADDED_IN_TURN or not jnp.issubdtype(x.dtype, jnp.floating):
             return x.sum(axes, x.dtype, keepdims=True)
         for axis in axes:
-            # A symbolic length gets the two rounds that bring 2 ** 31 elements down to 2 ** 11.
-            for _ in range(2):
+            # A symbolic length is padded to whole blocks, and may be very short. So it gets small
+            # ones, in the four rounds that bring 2 ** 31 elements down to 2 ** 11.
+            widths = [MAX_ADDED_IN_TURN] * 2 if known(x.shape[axis]) else [SYMBOLIC_BLOCK] * 4
+            for width in widths:
                 if not known(length := x.shape[axis]) or length > MAX_ADDED_IN_TURN:
-                    count = ceil_div(length, MAX_ADDED_IN_TURN)
-                    blocks = Window(
-                        axis, length, MAX_ADDED_IN_TURN, MAX_ADDED_IN_TURN, 1, 0, 0, count
-                    )
-                    x = split_axis(spanned(x, [blocks], 0), axis, count, MAX_ADDED_IN_TURN).sum(
-                        axis + 1
-                    )
+                    count = ceil_div(length, width)
+                    blocks = Window(axis, length, width, width, 1, 0, 0, count)
+                    x = split_axis(spanned(x, [blocks], 0), axis, count, width).sum(axis + 1)
             x = x.sum(axis, keepdims=True)
         return x
 

@@ -244,7 +244,8 @@ def _distance(x: Array, anchor: Array, scale: Any, dtype: np.dtype) -> Array:
 def _harmless(distance: Array, x: Array, weight: Array) -> Array:
     """What weighs 0 does not set the scale, and may be too far for it. Its NaN must still show."""
     far = 2.0 ** (jnp.finfo(distance.dtype).maxexp // 2 - 2)
-    return jnp.where((weight == 0) & (abs(distance) > far), 0 * x.astype(distance.dtype), distance)
+    is_far = ~(abs(distance) <= far)  # if both of its terms overflow, the distance is NaN
+    return jnp.where((weight == 0) & is_far, 0 * x.astype(distance.dtype), distance)
 
 
 @dataclass(frozen=True)
