@@ -11,7 +11,9 @@ export XLA_PYTHON_CLIENT_PREALLOCATE = false
 # Without this, libtpu asks a cloud metadata server what machine it is on.
 export TPU_SKIP_MDS_QUERY = 1
 # The compiler frees and takes memory all the time, and glibc would give it back to Linux each time.
-export MALLOC_TOP_PAD_ = 100000000
+# Only the tests get this, since it would change what `benchmarks --page-faults` measures.
+test hunt: export MALLOC_TOP_PAD_ = 100000000
+test-%: export MALLOC_TOP_PAD_ = 100000000
 NATIVE = jaxops/_kernels/methods/native
 XLA_HEADERS = $$($(BIN)/python -c 'import jaxlib; print(*jaxlib.__path__)')/include
 
