@@ -157,9 +157,9 @@ NAMES = sorted(OPS)
 _TURNS = "sum max var logsumexp mean min prod median gem std lp quantile".split()  # noqa: SIM905
 _TURNS += sorted(set(f.BY_NAME) - set(_TURNS))
 _OTHERS = itertools.cycle([k.Segments, k.Bins, k.Reductions, k.GlobalPools, k.Bins, k.Segments])
-WITHOUT_FORMULA = [name for name in NAMES if not OPS[name].formula]
+_WITHOUT_FORMULA = [name for name in NAMES if not OPS[name].formula]
 COVER = sorted(
-    WITHOUT_FORMULA
+    _WITHOUT_FORMULA
     + [
         CELLS[kind, r]
         for r, other in zip(_TURNS, _OTHERS, strict=False)
@@ -171,14 +171,15 @@ CHECKED = NAMES
 
 
 def few_cells(turn):
-    """Each reduction over one kind of group. As `turn` counts up, it goes through them all."""
+    """Each reduction over one kind of group, which `turn` picks, and the ops that are no cells."""
     each = [[name for (_, own), name in CELLS.items() if own == r] for r in _TURNS]
-    return [names[(number + turn) % len(names)] for number, names in enumerate(each)]
+    picked = [names[(number + turn) % len(names)] for number, names in enumerate(each)]
+    return sorted(_WITHOUT_FORMULA + picked)
 
 
 # `JAXOPS_TEST_CELLS` is a number that picks such a few, for a second version of JAX.
 if "JAXOPS_TEST_CELLS" in os.environ:
-    CHECKED = COVER = sorted(WITHOUT_FORMULA + few_cells(int(os.environ["JAXOPS_TEST_CELLS"])))
+    CHECKED = COVER = few_cells(int(os.environ["JAXOPS_TEST_CELLS"]))
 
 # What the random calls pass to each op that takes it.
 CHOICES = {

@@ -8,7 +8,7 @@ from catalogue import CHECKED, COVER, OPS
 from compare import check_values_and_gradient
 from generate import seeds
 
-QUICK = catalogue.few_cells(0) + catalogue.WITHOUT_FORMULA
+QUICK = catalogue.few_cells(0)
 
 
 @pytest.mark.parametrize(
