@@ -58,9 +58,11 @@ def strictly():
 
 
 def kernels_at_any_size():
-    """Otherwise the small inputs of tests would never reach a compiled kernel."""
+    """Otherwise small inputs would never reach a compiled kernel, or a GPU's second block."""
     any_length = dict.fromkeys(thresholds.NATIVE_PREFIXES, 1)
-    return mock.patch.multiple(thresholds, NATIVE_ELEMENTS=1, NATIVE_PREFIXES=any_length)
+    return mock.patch.multiple(
+        thresholds, NATIVE_ELEMENTS=1, NATIVE_PREFIXES=any_length, GPU_PREFIX_BLOCK=3
+    )
 
 
 def under_each_method(function, *args, methods=METHODS):

@@ -126,6 +126,18 @@ CALLS = {
             ("corr", other(*shape)),
         ]
     },
+    # With no resets, most of their blocks are calm, and a max sums its gradient in one kernel.
+    **{
+        f"unbroken {reduction} of {label}": (f"cumulative:{reduction}", shape, {"axis": 0} | own)
+        for label, shape in [("one series", (1100, 1)), ("columns", (102, 43))]
+        for reduction, own in [
+            ("min", {"reverse": True}),
+            ("mean", {"decay": 0.6, "min_count": 20, "empty": 5.0}),
+            ("var", {"ddof": 2}),
+            ("cov", {"decay": 0.9, "ddof": 2, "reverse": True, **other(*shape)}),
+            ("corr", {"decay": 0.97, **other(*shape)}),
+        ]
+    },
 }
 
 
@@ -176,7 +188,7 @@ def test_a_kernel(case, masked, dtype):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "std"])
-@pytest.mark.parametrize("halflife", [0.3, 0.6, 20])
+@pytest.mark.parametrize("halflife", [0.3, 1.2, 20])
 def test_a_panel_has_the_bits_of_its_transpose_after_gaps_of_any_length(reduction, halflife):
     """The first is walked row by row, and the second in blocks."""
     rng = generate.generator(reduction)

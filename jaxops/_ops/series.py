@@ -215,8 +215,10 @@ def _with_gaps(
     if host.is_nan(empty) and record.dtype is not None and not record.takes_pair:
         own = {key: value for key, value in options.items() if key != "tap_weights"}
         given_factors = [key for key in ("weights", "tap_weights") if options.get(key) is not None]
-        factors = [operands.array(key, options[key]).dtype for key in given_factors]
-        is_whole = not jnp.issubdtype(record.dtype(x.dtype, *factors), jnp.inexact)
+        factors = (operands.array(key, options[key]).dtype for key in given_factors)
+        is_whole = not jnp.issubdtype(x.dtype, jnp.inexact) and not jnp.issubdtype(
+            record.dtype(x.dtype, *factors), jnp.inexact
+        )
         if is_whole or record.picks(cells.with_defaults(reduction, own, has_windows=True)):
             host.check_not_rounded(given, mask, mean_dtype(x.dtype))
             x = x.astype(mean_dtype(x.dtype))

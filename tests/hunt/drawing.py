@@ -60,7 +60,7 @@ THRESHOLDS = {
     "MAX_ADDED_IN_TURN": [2],
     "ACCUMULATED": [2, 5],
     "PREFIX_BLOCK": [2, 3],
-    "GPU_PREFIX_BLOCK": [4, 6],
+    "GPU_PREFIX_BLOCK": [2, 3],
     "RUN_BLOCK": [2],
     "MAX_NETWORK_TAPS": [1, 4],
     "MAX_GPU_NETWORK_TAPS": [1, 4],

@@ -39,11 +39,15 @@ class Decay(NamedTuple):
         size = jnp.where(abs(loss) < NEAR_ONE, 1 - loss, jnp.maximum(abs(fixed), tiny))
         return Decay(sign * size.astype(sign.dtype) + displacement(product), loss)
 
+    def logarithm(self) -> Array:
+        """That of a decay that has its loss, and is not negative."""
+        is_near = (abs(self.loss) < NEAR_ONE) & (self.factor == self.factor)
+        return jnp.where(is_near, jnp.log1p(-self.loss), jnp.log(self.factor))
+
     def repeated(self, times: Array) -> "Decay":
         """The product of this decay, which is not negative, with itself once or more."""
         times, fixed = times.astype(self.factor.dtype), lax.stop_gradient(self.factor)
-        is_near = abs(self.loss) < NEAR_ONE
-        rate = jnp.where(is_near, jnp.log1p(-self.loss), jnp.log(jnp.where(fixed == 0, 1, fixed)))
+        rate = Decay(jnp.where(fixed == 0, 1, fixed), self.loss).logarithm()
         size = jnp.maximum(jnp.exp(times * rate), jnp.finfo(fixed.dtype).tiny)
         is_plain = (times == 1) | (fixed == 0)
         # This is 1, with the derivatives of the power divided by the power.

@@ -120,12 +120,8 @@ RUN_BLOCK = 8
 # Each element of a block is a turn of one loop. Shorter blocks leave more of the work to the loop
 # over the blocks, which takes a pass for each turn.
 PREFIX_BLOCK = 16
-# On GPU a block is unrolled. Longer ones move less memory and compile more slowly, so a monoid
-# with a costly merge takes half of this.
-GPU_PREFIX_BLOCK = 8
-# Once the totals of such a monoid are this many times fewer than the elements, a loop takes over.
-# It adds launches, but unrolling to the end would compile for a minute.
-GPU_PREFIX_SHRINKING = 16
+# On GPU a block is unrolled. Longer ones move less memory, and compile more slowly.
+GPU_PREFIX_BLOCK = 16
 
 # Quantiles, and windows that are copied out.
 

@@ -21,7 +21,7 @@ from jaxops._kernels.core.monoids import Op, Parts, Term, added, blanked
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.methods import choice
-from jaxops._kernels.methods.base import GroupPlan, Reducer
+from jaxops._kernels.methods.base import GroupPlan, Reducer, everywhere
 from jaxops._kernels.routines.barriers import DifferentiableBarrier
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.primitive import Routine, Spec, with_tangent
@@ -62,11 +62,15 @@ class Fold(Routine[GroupPlan, Reducer[Any]]):
     ) -> tuple[Array, Array]:
         """`finished`, from a summary that has nothing for derivatives and is not kept."""
         values = Fold(self.statistic.for_values(), self.min_count)
-        finish = functools.partial(values.finished, method, elements=elements, empty=empty)
-        return _summary(values.statistic, method, elements, finish)
+
+        def finish(summary: Parts, count: Callable[[], Array], here: Any) -> tuple[Array, Array]:
+            return values.finished(summary, count, elements, jax.tree.map(here, empty))
+
+        y, live = _summary(values.statistic, method, elements, finish)
+        return jnp.broadcast_to(y, method.plan.pooled_shape), live
 
     def finished(
-        self, method: Reducer[Any], summary: Parts, elements: Elements, empty: Array | None
+        self, summary: Parts, count: Callable[[], Array], elements: Elements, empty: Array | None
     ) -> tuple[Array, Array]:
         """The results, and which groups are *live*, that is, have a result of their own."""
         y = self.statistic.finish(summary, elements).astype(self.statistic.dtype(elements))
@@ -74,12 +78,12 @@ class Fold(Routine[GroupPlan, Reducer[Any]]):
         if empty is not None:
             is_defined = self.statistic.is_defined(summary)
             if is_defined is None or self.min_count > 1:
-                count = self.statistic.count(summary)
-                count = grouping_of(method.plan, elements.mask).count() if count is None else count
-                live = count >= np.array(self.min_count, count.dtype)
+                found = self.statistic.count(summary)
+                found = count() if found is None else found
+                live = found >= np.array(self.min_count, found.dtype)
             live = live if is_defined is None else live & is_defined
             y = jnp.where(live, y, empty.astype(y.dtype))
-        return jnp.broadcast_to(y, method.plan.pooled_shape), live
+        return y, live
 
     def inlined(self, plan: GroupPlan, *arrays: Any) -> Array:
         """JAX's own derivatives multiply what is not needed by 0, so that must not be NaN."""
@@ -114,11 +118,13 @@ class _WithSummary(Routine[GroupPlan, Reducer[Any]]):
 
     def body(self, method: Reducer[Any], elements: Elements, empty: Array | None) -> Any:
         summary = method.reused(_summary(self.fold.statistic, method, elements))
-        y, live = self.fold.finished(method, summary, elements, empty)
+        count = grouping_of(method.plan, elements.mask).count
+        y, live = self.fold.finished(summary, count, elements, empty)
         if method.has_compiled_gradient(self.fold.statistic, elements):
             # That kernel needs no summary. If the result does not either, XLA drops it.
             y = self.fold.body(method, elements, empty)
-        return jax.tree.map(lambda a: jnp.broadcast_to(a, y.shape), (y, summary, live))
+        shape = method.plan.pooled_shape
+        return jax.tree.map(lambda a: jnp.broadcast_to(a, shape), (y, summary, live))
 
     def jvp(self, plan: GroupPlan, arrays: Any, tangents: Any) -> tuple[Any, Any]:
         (elements, _), (moved, moved_empty) = arrays, tangents
@@ -254,11 +260,12 @@ def _summary(
     statistic: Statistic,
     method: Any,
     elements: Elements,
-    finish: Callable[[Parts], Any] | None = None,
+    finish: Callable[[Parts, Callable[[], Array], Any], Any] | None = None,
 ) -> Any:
     """From a compiled kernel if there is one, else in two passes if it can, else by merging.
 
-    Given `finish`, it returns only what that makes of the summary, which need then not be stored.
+    Given `finish(summary, count, here)`, it returns only what that gives. The summary then need not
+    be stored.
     """
     groups = grouping_of(method.plan, elements.mask)
 
@@ -266,24 +273,30 @@ def _summary(
         parts = enumerate(statistic.lift(elements))
         return tuple(method.flags(p) if n in statistic.flag_parts else p for n, p in parts)
 
-    def merged(elements: Elements) -> Parts:
-        if groups.is_partition and method.takes_two_passes(statistic):
-            return statistic.two_passes(_Passes(method, groups), elements)
-        walk, elements, _ = _decayed(statistic, method, elements)
-        arrays = elements._replace(parameter=None, decay=None)
-        fold = walk.fold_for_one_result if finish else walk.fold
-        return fold(statistic.monoid(elements), lifted, elements.first, arrays)
-
-    def count() -> Array:
+    def counts() -> Array:
         return groups.count(real_dtype(wide_dtype(statistic.dtype(elements))))
 
-    def of_parts(parts: Parts) -> Any:
+    def of_parts(parts: Parts, here: Any = everywhere, counts: Any = counts) -> Any:
+        def count() -> Array:
+            return here(counts())
+
         summary = statistic.summarised(parts, count, elements)
-        return finish(summary) if finish else summary
+        return finish(summary, count, here) if finish else summary
+
+    def merged(elements: Elements) -> Any:
+        if groups.is_partition and method.takes_two_passes(statistic):
+            return of_parts(statistic.two_passes(_Passes(method, groups), elements))
+        walk, elements, _ = _decayed(statistic, method, elements)
+        monoid = statistic.monoid(elements)
+        arrays = elements.first, elements._replace(parameter=None, decay=None)
+        if finish:
+            of_some = functools.partial(of_parts, counts=functools.cache(counts))
+            return walk.fold_for_one_result(monoid, of_some, lifted, *arrays)
+        return of_parts(walk.fold(monoid, lifted, *arrays))
 
     if parts := method.compiled_parts(statistic, elements):
         return of_parts(parts)
-    return _with_exact_reads(statistic, method, elements, lambda exact: of_parts(merged(exact)))
+    return _with_exact_reads(statistic, method, elements, merged)
 
 
 def _pullback(
@@ -343,12 +356,12 @@ def _decayed(statistic: Statistic, method: Any, elements: Elements) -> tuple[Any
     if (has_weight := _has_weight(elements)) is None:
         return method.decayed(elements.decay), elements, 1
     least = statistic.least_decay(elements.decay.factor.dtype)
-    decay, put_off = method.across_gaps(elements.decay, has_weight, least)
+    method, put_off = method.across_gaps(elements.decay, has_weight, least)
     # In a gap the past has not been aged yet, so a weight there must count for more. The weights in
     # a gap are 0, so this changes only their derivatives.
     if elements.weights is not None:
         elements = elements._replace(weights=elements.weights / lax.stop_gradient(put_off))
-    return method.decayed(decay), elements, put_off
+    return method, elements, put_off
 
 
 def _has_weight(elements: Elements) -> Array | None:

@@ -14,7 +14,7 @@ from jaxops._kernels.core.indexing import as_index
 from jaxops._kernels.core.monoids import Op, added
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.methods.base import Method
-from jaxops._kernels.methods.prefixes import Prefixes
+from jaxops._kernels.methods.prefixes.plain import Prefixes
 from jaxops._kernels.routines.derivatives import Linear
 from jaxops._kernels.routines.primitive import Spec
 from jaxops._plan.prefixes import PrefixPlan

@@ -20,6 +20,14 @@ from jaxops._plan.plans import Plan
 
 Winners: TypeAlias = tuple[Array, ...]
 """What a max or min keeps of which elements won, in a form that suits the kind of plan."""
+Finish: TypeAlias = Callable[[Parts, Callable[[Array], Array]], Any]
+"""An elementwise `finish(parts, here)`. The parts may be those of only some groups, and `here(a)`
+takes the entries for those groups from an array that has, or broadcasts to, an entry for each."""
+
+
+def everywhere(a: Array) -> Array:
+    """The `here` of a `Finish` that is given all the groups."""
+    return a
 
 
 class Operand(NamedTuple):
@@ -70,9 +78,9 @@ class Reducer(Method[G]):
         """
         raise NotImplementedError
 
-    def fold_for_one_result(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        """`fold`, for parts that are not kept, but only combined into a single array."""
-        return self.fold(monoid, term, *arrays)
+    def fold_for_one_result(self, monoid: Monoid, finish: Finish, term: Term, *arrays: Any) -> Any:
+        """What `finish` makes of the parts of `fold`, which then need not be stored."""
+        return finish(self.fold(monoid, term, *arrays), everywhere)
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         """For each element, merge the `parts` of the groups that hold it. They may broadcast."""

@@ -18,7 +18,6 @@ from jaxops._kernels.methods import (
     borders,
     onnx,
     patches,
-    prefixes,
     regions,
     resampling,
 )
@@ -27,6 +26,8 @@ from jaxops._kernels.methods.native import library
 from jaxops._kernels.methods.native import methods as native
 from jaxops._kernels.methods.native.base import Native
 from jaxops._kernels.methods.native.selection import selection_of
+from jaxops._kernels.methods.prefixes import plain as prefixes
+from jaxops._kernels.methods.prefixes.gpu import GpuPrefixes
 from jaxops._kernels.methods.segments import scatters
 from jaxops._kernels.methods.selection import Counting, Sorting
 from jaxops._kernels.methods.windows import chunks, cpu, filters, gpu, plain, ranking, tiles, tpu
@@ -63,7 +64,7 @@ CLASSES: dict[type, tuple[type[Method[Any]], ...]] = {
     PrefixPlan: (
         prefixes.Prefixes,
         prefixes.CpuPrefixes,
-        prefixes.GpuPrefixes,
+        GpuPrefixes,
         prefixes.XlaPrefixes,
     ),
     PadPlan: (borders.Borders, borders.CpuBorders, borders.Borders, borders.Borders),
@@ -99,8 +100,9 @@ def method_for(plan: Any, dtype: np.dtype, target: Target) -> Any:
     name = "cpu" if name == "native" else name
     if name == "tpu" and dtype.kind == "c":
         name = "gpu"  # TPU has no complex numbers of its own, so no windows over them
-    if name == "cpu" and target.crosses_shards:
+    if name == "cpu" and target.crosses_shards and not isinstance(plan, PrefixPlan):
         # The CPU's method gathers, for which XLA sends whole shards. The GPU's needs only borders.
+        # Prefixes have none, and a GPU's unrolled blocks would compile slowly here.
         name = "gpu"
     kind = _class_of(name, plan)
     return (NATIVE_CLASSES.get(kind, kind) if is_native else kind)(plan, target)

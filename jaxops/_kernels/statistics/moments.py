@@ -54,9 +54,14 @@ class Moments(NamedTuple):
 class MomentsMonoid(Monoid):
     series: int
     is_scaled: bool
-    is_weighted: bool  # or else the weights are counts, which are never differentiated
+    has_weights: bool  # given ones, which have derivatives even where they are 0
     decays: bool
     has_evenness: bool
+
+    @property
+    def is_weighted(self) -> bool:
+        """If not, the weights are counts, which are never differentiated."""
+        return self.has_weights or self.decays
 
     @property
     def pairs(self) -> list[tuple[int, ...]]:
@@ -92,7 +97,7 @@ class MomentsMonoid(Monoid):
             own = [part.offsets[s] * r for part, r in zip(parts, ratio, strict=True)]
             apart = [self._apart(part, s, anchor, scale) for part in parts]
             terms = zip(shares, apart, carried, own, strict=True)
-            if not self.is_weighted:
+            if not self.has_weights:
                 means = list(map(jnp.add, apart, own))
                 offset = added(map(jnp.multiply, shares, means))
                 gaps.append([mean - offset for mean in means])
@@ -113,7 +118,7 @@ class MomentsMonoid(Monoid):
         def product(number: int, k: int) -> Array:
             s, t = self.pairs[number]
             inside = carried[k] * ratios[s][k] * parts[k].products[number] * ratios[t][k]
-            if self.is_weighted:
+            if self.has_weights:
                 inside += carried[k] * (raw[s][k] * gaps[t][k] + raw[t][k] * gaps[s][k])
             return inside + shares[k] * gaps[s][k] * gaps[t][k]
 
@@ -164,6 +169,8 @@ class MomentsMonoid(Monoid):
         fixed = jnp.where(weight == 0, 1, 1 / jnp.where(weight == 0, 1, lax.stop_gradient(weight)))
         unit = 1 / jnp.where(weight == 0, 1, weight * fixed)
         shares = [part.weight * fixed * unit for part in parts]
+        if not self.has_weights:
+            return shares, shares
         pairs = zip(parts, shares, strict=True)
         return shares, [jnp.where(part.weight == 0, fixed * unit, share) for part, share in pairs]
 
@@ -189,6 +196,8 @@ class MomentsMonoid(Monoid):
 
     def aged(self, parts: Parts, factor: Array) -> Parts:
         m = self.unpacked(parts)
+        # A product of decays stops at the least float. The square of a spike would outlast that.
+        factor = jnp.where(factor == jnp.finfo(factor.dtype).tiny, 0, factor)
         raw = jnp.where(m.weight == 0, factor, 1)  # only the plain sums of `_shares` shrink
         weight = m.weight * factor
         # Moments whose weight has run out must not be mistaken for such sums.
@@ -267,9 +276,8 @@ class SecondMoment(Statistic):
 
     @property
     def layout(self) -> MomentsMonoid:
-        series, is_weighted = 1 + (self.name in ("cov", "corr")), self.has_weights or self.decays
-        has_evenness = self.decays and self.ddof > 0
-        return MomentsMonoid(series, self.is_scaled, is_weighted, self.decays, has_evenness)
+        series, has_evenness = 1 + (self.name in ("cov", "corr")), self.decays and self.ddof > 0
+        return MomentsMonoid(series, self.is_scaled, self.has_weights, self.decays, has_evenness)
 
     @property
     def floats(self) -> np.dtype:

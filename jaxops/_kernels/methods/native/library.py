@@ -22,7 +22,7 @@ from jaxops._plan.sizes import Shape
 
 SYMBOL = "jaxops_kernel"
 # The name changes with what a call means, so a stored executable never reaches other kernels.
-TARGET = f"{SYMBOL}_2"
+TARGET = f"{SYMBOL}_3"
 BUILDS = ("baseline", "avx2", "avx512")
 
 
@@ -83,10 +83,10 @@ def call(
     def operand(a: Array, shape: Shape) -> Array:
         full = [axis for span in spans if any(a.shape[axis] > 1 for axis in span) for axis in span]
         a = full_along(a, shape, full)
-        a = a.astype(np.uint8) if a.dtype == bool else a  # XLA writes `x == x` faster as numbers
         return a.reshape(flat(a.shape))
 
     given = {"mask": everything(shape)} | {k: a for k, a in elements.items() if a is not None}
+    given["mask"] = given["mask"].astype(np.uint8)  # XLA writes `x == x` faster as numbers
     named = [*((name, a, shape) for name, a in given.items()), *others]
     length = flat(shape)[1]
 

@@ -16,7 +16,7 @@ from jaxops._kernels.methods.axes import CpuAxes
 from jaxops._kernels.methods.base import Operand, Winners
 from jaxops._kernels.methods.native import library
 from jaxops._kernels.methods.native.base import FINISHING, Native, arrays_of, formula_of
-from jaxops._kernels.methods.prefixes import CpuPrefixes
+from jaxops._kernels.methods.prefixes.plain import CpuPrefixes
 from jaxops._kernels.methods.segments.scatters import CpuSegments
 from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.schedule import is_innermost, trimmed
@@ -41,7 +41,7 @@ class NativeAxes(Native, CpuAxes):
     def kernel_for(self, statistic: Statistic, elements: Elements) -> str | None:
         """If columns share their weights, two passes divide those once, and a kernel for each."""
         weights, after = elements.weights, self._span().stop
-        has_columns = math.prod(self.plan.shape[after:]) >= thresholds.VECTOR_WIDTH
+        has_columns = not is_innermost(self.plan.shape, after - 1)
         are_shared = weights is not None and has_columns and math.prod(weights.shape[after:]) == 1
         return None if are_shared else super().kernel_for(statistic, elements)
 
@@ -119,8 +119,15 @@ class NativeWindows(Native, CpuWindows):
             return False
         if kernel == "select":
             return w.size >= thresholds.NATIVE_SELECTION_TAPS
-        longest = min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
-        return kernel == "moments" and thresholds.NATIVE_READS * w.stride <= w.size <= longest
+        if (
+            not thresholds.NATIVE_READS * w.stride
+            <= w.size
+            <= min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
+        ):
+            return False
+        # A max has only a backward kernel. Across several channels, XLA's vectorised loops beat it.
+        is_extreme = kernel in ("max", "min") and is_innermost(self.plan.shape, w.axis)
+        return kernel == "moments" or (is_extreme and dtype != np.int32)
 
     def call(self, kernel: str, *arguments: Any, shape: Any = None, **attributes: Any) -> Parts:
         w, shapes = cast(Window, self.window), (self.plan.shape, shape or self.plan.pooled_shape)
@@ -129,12 +136,10 @@ class NativeWindows(Native, CpuWindows):
             kernel, "windows", range(w.axis, w.axis + 1), shapes, *arguments, **attributes
         )
 
-    def _pulls(self, dtype: np.dtype) -> bool:
+    def _pulls(self, kernel: str, dtype: np.dtype) -> bool:
         """Whether the geometry suits a backward pass."""
         w = cast(Window, self.window)
-        return (
-            self.suits("moments", dtype) and w.stride == 1 and w.size <= thresholds.MAX_PULLED_TAPS
-        )
+        return self.suits(kernel, dtype) and w.stride == 1 and w.size <= thresholds.MAX_PULLED_TAPS
 
     def _pulled(self, kernel: str, count: int, g: Array, arrays: Any, **attributes: Any) -> Parts:
         shape, g = self.plan.pooled_shape, widened(g)
@@ -146,7 +151,7 @@ class NativeWindows(Native, CpuWindows):
     def has_compiled_gradient(self, statistic: Statistic, elements: Elements) -> bool:
         dtype = wide_dtype(elements.first.dtype)
         is_moments = self.kernel_for(statistic, elements) == "moments"
-        return is_moments and dtype == np.float32 and self._pulls(dtype)
+        return is_moments and dtype == np.float32 and self._pulls("moments", dtype)
 
     def compiled_gradient(
         self, statistic: Statistic, g: Array, elements: Elements, min_count: int, wanted: Elements
@@ -157,19 +162,16 @@ class NativeWindows(Native, CpuWindows):
         dx = self._pulled("moments", len(elements.x), g, arrays_of(elements), **formula)
         return elements._replace(x=dx)
 
-    def _finds_winners_again(self, x: Array) -> bool:
-        """Across several channels, XLA's loops are vectorised, and faster than the kernel."""
-        w = self.window
-        return w is not None and is_innermost(x.shape, w.axis) and self._pulls(wide_dtype(x.dtype))
-
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         y, winners = super().arg_extremes(op, x, mask)
         # The compiled backward pass finds the winners again. Unless the indices are wanted, nothing
         # then reads these, and XLA drops the work of finding them.
-        return self.extremes(op, x, mask) if self._finds_winners_again(x) else y, winners
+        return self.extremes(op, x, mask) if self._pulls(
+            op.value, wide_dtype(x.dtype)
+        ) else y, winners
 
     def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
-        if operand is None or not self._finds_winners_again(operand.x):
+        if operand is None or not self._pulls(op.value, wide_dtype(operand.x.dtype)):
             return super().scatter_winners(op, winners, g, operand)
         return self._pulled(op.value, 1, g, {"x": widened(operand.x), "mask": operand.mask})[0]
 
@@ -221,6 +223,13 @@ class NativePrefixes(Native, CpuPrefixes):
             return super().spread(monoid, parts)
         back = {"reverse": float(not self.plan.reverse), "act_after": 1.0}
         return tuple(self._sums(part, None, **back) for part in parts)
+
+    def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
+        if self.plan.resets is not None or not self.suits("sum", wide_dtype(g.dtype)):
+            return super().scatter_winners(op, winners, g, operand)
+        arrays = {"x": widened(g), "winners": winners[0]}
+        back = {"reverse": float(not self.plan.reverse), "act_after": 1.0}
+        return self.call("sum", [wide_dtype(g.dtype)], arrays, **back)[0]
 
     def _extremes(self, op: Op, x: Array, mask: Array | None, *dtypes: Any) -> Parts:
         y, *winners = self.call(

@@ -12,7 +12,7 @@ from jaxops._kernels.core import scaled, thresholds
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.core.settings import enable_x64
-from jaxops._kernels.methods.base import CpuMethod
+from jaxops._kernels.methods.base import CpuMethod, Finish, everywhere
 from jaxops._kernels.methods.windows import spreading
 from jaxops._kernels.methods.windows.margins import with_fill, with_margins
 from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
@@ -69,16 +69,16 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         plan = WindowPlan(shape, (*self.plan.windows[:-1], inside))
         return CpuWindows(plan, self.target).in_stages(monoid, wider, keeps_parts=keeps_parts)
 
-    def fold_for_one_result(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+    def fold_for_one_result(self, monoid: Monoid, finish: Finish, term: Term, *arrays: Any) -> Any:
         if isinstance(monoid, Op):
-            return self.fold(monoid, term, *arrays)
+            return super().fold_for_one_result(monoid, finish, term, *arrays)
         parts = self._parts(monoid, term, arrays)
         # A double holds the product of any eight floats, so only a ninth factor can overflow it.
         # The result is then too large for a float as well.
         fits_doubles = self.target.is_one_cpu and self.plan.taps <= 9
         if monoid == Factors(has_flags=False) and fits_doubles and parts[0].dtype == np.float32:
-            return self._product_in_doubles(parts[0])
-        return self.in_stages(monoid, parts, keeps_parts=False)
+            return finish(self._product_in_doubles(parts[0]), everywhere)
+        return finish(self.in_stages(monoid, parts, keeps_parts=False), everywhere)
 
     def _product_in_doubles(self, x: Array) -> Parts:
         """That is faster than splitting each factor into a mantissa and an exponent."""

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxops._kernels.core.indexing import along, full_along, pad_axis, positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.methods.axes import Axes, CpuAxes, XlaAxes
-from jaxops._kernels.methods.base import Operand, Winners
+from jaxops._kernels.methods.base import Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.gpu import GpuWindows
 from jaxops._kernels.methods.windows.plain import Windows
@@ -54,7 +54,7 @@ class Tiles(Windows):
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         return self.per_output(self.over_taps.fold(monoid, term, *jax.tree.map(self.split, arrays)))
 
-    fold_for_one_result = fold
+    fold_for_one_result = Reducer.fold_for_one_result  # tiles take no stages
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return tuple(map(self._joined, self._per_tile(parts), monoid.blank(parts)))

@@ -10,6 +10,7 @@
 #include "axes.h"
 #include "monoids.h"
 #include "panels.h"
+#include "prefix_gradients.h"
 #include "prefixes.h"
 #include "segments.h"
 #include "selection.h"
@@ -124,10 +125,17 @@ Links<T> links_of(const Call& call, const Output<T>& output) {
   require(call.optional("skips_nan") == 0 || call.kernel == "mean" || call.kernel == "moments",
           "only a mean or a moment skips NaN");
   require(output.outputs == call.length, "a prefix ends at each position");
-  return {call.operand_if_any<uint8_t>("resets"), call.operand_if_any<T>("decay"),
-          call.operand_if_any<T>("loss"),         call.optional("reverse") != 0,
-          call.optional("act_after") != 0,        call.optional("holds_in_gaps") != 0,
-          call.optional("skips_nan") != 0,        std::max(call.optional("least_decay"), 0x1p-800)};
+  require(!call.has("winners") || (call.kernel == "sum" && !call.has("resets")),
+          "only a sum with no resets follows winners");
+  return {call.operand_if_any<uint8_t>("resets"),
+          call.operand_if_any<int32_t>("winners"),
+          call.operand_if_any<T>("decay"),
+          call.operand_if_any<T>("loss"),
+          call.optional("reverse") != 0,
+          call.optional("act_after") != 0,
+          call.optional("holds_in_gaps") != 0,
+          call.optional("skips_nan") != 0,
+          std::max(call.optional("least_decay"), 0x1p-800)};
 }
 
 template <class T>
@@ -207,7 +215,7 @@ void run_prefix_gradient(const Call& call, const Input<T>& input, const Output<T
   require(wanted.back() < Monoid::kArrays || call.has("decay"), "there is no such gradient");
   require(wanted.size() == output.results.size(), "results do not match what is wanted");
   const Links<T> links = links_of(call, output);
-  Walk<T, Monoid>(call.pool, input, links, output.formula)
+  WalkBack<T, Monoid>(call.pool, input, links, output.formula)
       .pull(call.operand<T>("cotangent"), output, wanted);
 }
 
@@ -329,7 +337,8 @@ void run(const Call& call) {
   if (call.kernel == "max") return run_extreme<Max, MaxValue>(call, input, output);
   if (call.kernel == "min") return run_extreme<Min, MinValue>(call, input, output);
   if constexpr (std::is_floating_point_v<T>) {
-    if (call.kernel == "sum") return run_merge<Sum, kSegments | kPrefixes>(call, input, output);
+    if (call.kernel == "sum")
+      return run_merge<Sum, kSegments | kPrefixes>(call, input, output);
     return run_arithmetic(call, input, output);
   }
   require(false, "there is no such kernel");

@@ -166,11 +166,11 @@ void store(T* to, Reals values) {
   std::memcpy(to, &narrow, sizeof narrow);
 }
 
-// `kLanes` neighbouring bools.
-inline Flags<Reals> flags_at(const uint8_t* bools) {
+// For each lane, its own one of `kLanes` neighbouring bools, as a number that is 0 for false.
+inline Bits<Reals> bools_at(const void* bools) {
   Bits<Reals> own_byte{};
   for (int lane = 0; lane < kLanes; ++lane) own_byte[lane] = 0xffULL << 8 * lane;
-  return (own_byte & loaded<uint64_t>(bools, kLanes)) != 0;
+  return own_byte & loaded<uint64_t>(bools, kLanes);
 }
 
 // One element of each lane: its value in each of the arrays, and whether it takes part.
@@ -315,15 +315,9 @@ class Lanes {
 
   [[nodiscard, gnu::always_inline]] Found read_with_gaps(int64_t offset) const {
     if (offset < inside_begin_ || offset >= inside_end_) return read_at_an_end(offset);
-    uint64_t bytes = 0;
-    Bits<Reals> own_byte{};
-    if (mask_.are_adjacent)
-      std::memcpy(&bytes, mask_.data + (mask_.starts[0] + offset * mask_.step), kLanes);
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (!mask_.are_adjacent) bytes |= uint64_t{mask_.read(lane, offset)} << 8 * lane;
-      own_byte[lane] = 0xffULL << 8 * lane;
-    }
-    return {are_adjacent_ ? read<true>(offset) : read<false>(offset), (own_byte & bytes) != 0};
+    const Vector<uint8_t> bools =
+        mask_.are_adjacent ? mask_.read<true>(offset) : mask_.read<false>(offset);
+    return {are_adjacent_ ? read<true>(offset) : read<false>(offset), bools_at(&bools) != 0};
   }
 
   [[nodiscard, gnu::noinline]] Found read_at_an_end(int64_t offset) const {

@@ -10,6 +10,13 @@ namespace jaxops {
 // The two series whose deviations each product is of.
 constexpr std::array<std::array<int, 2>, 3> kPairs{{{0, 0}, {0, 1}, {1, 1}}};
 
+// A correlation, which rounding may have taken past 1.
+template <class V>
+V within_one(V y) {
+  y = y > 1 ? all<V>(1) : y;
+  return y < -1 ? all<V>(-1) : y;
+}
+
 // What a statistic needs to know of a group beside its moments.
 template <class V>
 struct Tally {
@@ -136,6 +143,8 @@ struct Moments {
   static constexpr bool kHasDdof = true;
   static constexpr bool kIsDouble = std::is_same_v<T, double>;
   static constexpr double kLeastScale = 0x1p-600;
+  static constexpr double kGreatestScale = 0x1p560;
+  static constexpr double kLarge = 0x1p400;  // from its inverse up to this, the scale is 1
   static constexpr double kLeastWeight = std::numeric_limits<double>::min();
   using Pulled = Pull<V, kSeries, kProducts>;
 
@@ -163,15 +172,35 @@ struct Moments {
       one.means[s].high = kept ? values[s] : V{};
       if constexpr (kIsDouble) {
         const V size = one.weight == 0 ? V{} : magnitude(values[s]);
-        const V small = size > 0x1p-400 ? all<V>(1) : all<V>(kLeastScale);
-        one.means[s].scale = size > 0x1p400 ? all<V>(0x1p560) : small;
+        const V small = size > 1 / kLarge ? all<V>(1) : all<V>(kLeastScale);
+        one.means[s].scale = size > kLarge ? all<V>(kGreatestScale) : small;
       }
     }
     join<true>(one);
   }
 
   void merge(const Moments& later) { join<false>(later); }
-  void age(V factor) { weight *= factor; }
+  void age(V factor) {
+    weight *= factor;
+    if constexpr (kIsDouble) give_up_scales();
+  }
+
+  // A huge value must give up the scale as it is forgotten, or all that follows would vanish.
+  void give_up_scales() {
+    for (int s = 0; s < kSeries; ++s) {
+      const V scale = means[s].scale;
+      const V ratio = scale > 1 ? all<V>(kGreatestScale) : all<V>(1 / kLeastScale);
+      const V limit = scale > 1 ? all<V>(kLarge / kGreatestScale) : all<V>(1 / kLarge);
+      const Flags<V> fits = (magnitude(means[s].high) <= limit * scale) &
+                            (products[2 * s] <= limit * limit) & (scale > kLeastScale);
+      if (everywhere(fits == 0)) continue;
+      const V zoom = fits ? ratio : all<V>(1);
+      means[s].scale *= reciprocal_of_power(zoom);
+      for (int p = 0; p < kProducts; ++p) {
+        for (const int of : kPairs[p]) products[p] *= of == s ? zoom : all<V>(1);
+      }
+    }
+  }
 
   template <bool kIsOneElement>
   [[gnu::always_inline]] void join(const Moments& later) {
@@ -263,8 +292,7 @@ struct Moments {
       y = root(y) * scale(0);
     } else {
       y /= kIsDouble ? root(products[0]) * root(products[2]) : root(products[0] * products[2]);
-      y = y > 1 ? all<V>(1) : y;  // which rounding may have passed
-      y = y < -1 ? all<V>(-1) : y;
+      y = within_one(y);
     }
     return is_live(formula, tally) ? y : all<V>(formula.empty);
   }

@@ -2,10 +2,10 @@
 //
 // The blocks of `prefixes.h` would cut across the order of that memory, and copying them can take
 // longer than the arithmetic. This walk goes row by row instead, with a state for each column. It
-// takes the same steps, and so gives the same numbers.
+// takes the same steps.
 #pragma once
 
-#include "running.h"
+#include "calm.h"
 
 namespace jaxops {
 
@@ -21,7 +21,8 @@ bool is_panel(const Input<T>& input, const Links<T>& links, const Output<T>& out
   const bool gives_values = output.results[0].values != nullptr && !output.formula.wants_parts;
   return input.columns >= kLeastColumns && gives_values && input.keeps_all &&
          has_columns(input.x()) && (!links.resets || has_columns(*links.resets)) &&
-         is_one_number(links.decay) && is_one_number(links.loss);
+         (!links.winners || has_columns(*links.winners)) && is_one_number(links.decay) &&
+         is_one_number(links.loss);
 }
 
 // Some neighbouring columns of a panel, of which there are at least `kLanes`.
@@ -47,27 +48,33 @@ class Columns {
       winners_ = {winners + output.at(row, 0, first), output.columns};
     }
     if (links.resets) resets_ = {links.resets->start(row, first), links.resets->step};
+    if (links.winners) named_ = {links.winners->start(row, first), links.winners->step};
     if (links.decay) decay_ = all<Reals>(*links.decay->start(row, first));
     if (links.loss) decay_ = exact(decay_, all<Reals>(*links.loss->start(row, first)));
   }
 
   [[gnu::flatten]] void walk() {
-    const auto is_mild = [&](const State& state) { return stepper_.is_mild(state, decay_); };
     for (int64_t first = 0; first < length_; first += kSteps) {
-      const bool are_mild =
-          Monoid::kHasFormula && std::all_of(states_.begin(), states_.end(), is_mild);
-      stepper_.in_its_case(are_mild, [&](auto own) {
-        for (int64_t step = first; step < std::min(first + kSteps, length_); ++step) {
-          advance<decltype(own)>(stepper_.direction < 0 ? length_ - 1 - step : step);
+      const int64_t stop = std::min(first + kSteps, length_);
+      if constexpr (kMayBeCalm<Monoid>) {
+        if (!stepper_.has_resets) {
+          walk_by_lane(first, stop);
+          continue;
         }
-      });
+      }
+      walk_plainly(first, stop, kEvery);
     }
   }
 
  private:
   using State = Running<Monoid>;
+  static constexpr auto kEvery = [](int64_t /*vector*/) { return true; };
+  static constexpr bool kIsSum = std::is_same_v<Monoid, Sum<T, Reals>>;
   static constexpr bool kHasWinners =
       std::is_same_v<Monoid, Max<T, Reals>> || std::is_same_v<Monoid, Min<T, Reals>>;
+
+  template <class Struct>
+  using Unsets = std::array<Unset<Struct>, kMost / kLanes>;
 
   template <class Element>
   struct Rows {
@@ -76,30 +83,114 @@ class Columns {
     [[nodiscard]] Element* at(int64_t position) const { return first + position * step; }
   };
 
-  template <class Own>
-  void advance(int64_t position) {
+  [[nodiscard]] int64_t position_of(int64_t step) const {
+    return stepper_.direction < 0 ? length_ - 1 - step : step;
+  }
+
+  // Calls `visit(vector, column)` along a row. In reverse it starts from the end, because the
+  // processor prefetches only addresses that keep rising or keep falling. The last vector may
+  // overlap the one before it, and then writes the same numbers again.
+  template <class Visit>
+  void each_vector(Visit visit) const {
+    const auto direction = static_cast<int64_t>(stepper_.direction);
+    const int64_t count = ceil_div(count_, kLanes);
+    const int64_t last = count_ - kLanes;
+    const int64_t stop = direction < 0 ? -1 : count;
+    for (int64_t vector = direction < 0 ? count - 1 : 0; vector != stop; vector += direction) {
+      visit(vector, std::min(vector * kLanes, last));
+    }
+  }
+
+  // The lanes that are not calm go first. The calm ones then write over what that left for them.
+  void walk_by_lane(int64_t first, int64_t stop) {
+    Unsets<Flags<Reals>> are_calm;
+    Unsets<CalmSums<Monoid>> sums;
+    Flags<Reals> all_calm = Reals{} == 0;
+    Flags<Reals> some_calm{};
+    for (size_t n = 0; n < states_.size(); ++n) {
+      all_calm &= are_calm[n].value = CalmSums<Monoid>::suit(states_[n], decay_, formula_);
+      some_calm |= are_calm[n].value;
+      sums[n].value = {states_[n], formula_};
+    }
+    if (everywhere(~some_calm)) return walk_plainly(first, stop, kEvery);
+    Reals growth;
+    if (everywhere(all_calm)) {
+      growth = walk_calmly(first, stop, sums,
+                           [](int64_t /*vector*/, T* y, Reals found) { store(y, found); });
+    } else {
+      walk_plainly(first, stop,
+                   [&](int64_t vector) { return !everywhere(are_calm[vector].value); });
+      growth = walk_calmly(first, stop, sums, [&](int64_t vector, T* y, Reals found) {
+        store(y, are_calm[vector].value ? found : widened(loaded<Vector<T>>(y), kEachLane));
+      });
+    }
+    for (size_t n = 0; n < states_.size(); ++n) {
+      State state = states_[n];
+      sums[n].value.settle(state, growth, formula_);
+      states_[n] = chosen(are_calm[n].value, state, states_[n]);
+    }
+  }
+
+  // It returns the growth at the last step.
+  template <class Write>
+  Reals walk_calmly(int64_t first, int64_t stop, Unsets<CalmSums<Monoid>>& sums,
+                    Write write) const {
+    const Stepper<Monoid> rules = stepper_;
+    const Formula formula = formula_;
+    const Reals rate = 1 / decay_;
+    Reals growth = all<Reals>(1);
+    for (int64_t step = first; step < stop; ++step) {
+      const T* const x = x_.at(position_of(step));
+      T* const y = y_.at(position_of(step));
+      growth *= rate;
+      each_vector([&](int64_t vector, int64_t column) {
+        const std::array values{widened(loaded<Vector<T>>(x + column), kEachLane)};
+        CalmSums<Monoid>& own = sums[vector].value;
+        own.add(values, rules.kept(values, Reals{} == 0), growth, formula);
+        write(vector, y + column, own.result(formula));
+      });
+    }
+    return growth;
+  }
+
+  template <class IsWanted>
+  void walk_plainly(int64_t first, int64_t stop, IsWanted is_wanted) {
+    stepper_.in_its_case([&](auto own) {
+      for (int64_t step = first; step < stop; ++step)
+        advance<decltype(own)>(position_of(step), is_wanted);
+    });
+  }
+
+  template <class Own, class IsWanted>
+  void advance(int64_t position, IsWanted is_wanted) {
     // Local copies stay in registers. The compiler would reload the originals after each store.
     const Stepper<Monoid> rules = stepper_;
     const Formula formula = formula_;
     const T* const x = x_.at(position);
     const uint8_t* const resets = resets_.at(position);
+    const int32_t* const named = kIsSum ? named_.at(position) : nullptr;
     T* const y = y_.at(position);
     int32_t* const winners = winners_.at(position);
-    const int64_t last = count_ - kLanes;
     Step<1> step{{}, {}, {}, decay_, all<Reals>(static_cast<double>(position))};
-    State* kept_state = states_.data();
-    for (int64_t next = 0; next < last + kLanes; next += kLanes, ++kept_state) {
-      // The last vector may overlap the one before it, and then writes the same numbers again.
-      const int64_t column = std::min(next, last);
+    State* const states = states_.data();
+    each_vector([&](int64_t vector, int64_t column) {
+      if (!is_wanted(vector)) return;
+      State* const kept_state = states + vector;
       step.values[0] = widened(loaded<Vector<T>>(x + column), kEachLane);
       step.kept = rules.kept(step.values, Reals{} == 0);
-      if (Own::kResets) step.resets = flags_at(resets + column);
+      if (Own::kResets && named != nullptr) {
+        step.resets = widened(loaded<Vector<int32_t>>(named + column), kEachLane) == step.position;
+      } else if (Own::kResets) {
+        step.resets = bools_at(resets + column) != 0;
+      }
       State state = *kept_state;
       rules.template advance<Own>(state, step, [&](const State& after, const Link& /*link*/) {
         if constexpr (Monoid::kHasFormula) {
           store(y + column, after.merged.result(formula, after.tally));
         } else {
-          store(y + column, after.merged.parts()[0]);
+          const Reals value = after.merged.parts()[0];
+          store(y + column,
+                Own::kResets && named != nullptr ? (step.resets ? value : Reals{}) : value);
           if (kHasWinners) store(winners + column, after.merged.parts().back());
         }
       });
@@ -108,16 +199,17 @@ class Columns {
       } else {
         kept_state->merged = state.merged;  // the rest of it is not used
       }
-    }
+    });
   }
 
-  Reals decay_{};
+  Reals decay_ = all<Reals>(1);
   Stepper<Monoid> stepper_;
   Formula formula_;
   int64_t length_;
   int64_t count_;
   Rows<const T> x_;
   Rows<const uint8_t> resets_{};
+  Rows<const int32_t> named_{};  // the winners of `Links`
   Rows<T> y_;
   Rows<int32_t> winners_{};
   std::vector<State> states_;

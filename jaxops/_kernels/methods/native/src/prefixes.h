@@ -1,20 +1,13 @@
-// Merging prefixes, with resets and decay, and the backward pass of their means and moments.
+// Merging prefixes, with resets and decay.
 //
 // Each lane of a vector walks along one series. With few series, each is cut into *chunks* to fill
 // the lanes and the threads. A first walk then merges each chunk, which tells the next where to
 // start.
 #pragma once
 
-#include "running.h"
+#include "calm.h"
 
 namespace jaxops {
-
-// Room for a struct that is not initialised, which would take as long as the walk that fills it.
-template <class Struct>
-union Unset {
-  Unset() {}  // NOLINT(modernize-use-equals-default): a default would initialise the value
-  Struct value;
-};
 
 template <class T, class Monoid>
 class Walk {
@@ -24,17 +17,9 @@ class Walk {
   using Steps = Loaded<Monoid::kArrays>;
 
   Walk(Pool& pool, const Input<T>& input, const Links<T>& links, const Formula& formula)
-      : pool_(pool),
-        input_(input),
-        links_(links),
-        formula_(formula),
-        stepper_(links, formula),
-        length_(length_of_a_chunk(input.rows * input.columns, input.length)),
-        chunks_(ceil_div(input.length, length_)),
-        count_(input.rows * chunks_ * input.columns),
-        vectors_(ceil_div(count_, kLanes)),
-        starts_(chunks_ > 1 ? vectors_ : 0) {
-    if (chunks_ > 1) find_starts();
+      : pool_(pool), input_(input), links_(links), formula_(formula), stepper_(links, formula) {
+    cut_into(length_of_a_chunk(input.rows * input.columns, input.length));
+    if (chunks_ > 1 && !find_starts()) cut_into(input.length);
   }
 
   void write_to(const Output<T>& output) const {
@@ -42,7 +27,7 @@ class Walk {
       std::vector<State> states = starts_of(first_vector, strip.size());
       std::vector<Writer> writers;
       for (const auto& inputs : strip) writers.emplace_back(inputs.stretches, output);
-      std::array<Block, kMostParts> results;
+      std::array<Block, kMostParts> results{};
       each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
         find_results(states[vector], block, results.data());
         writers[vector].write(first, results.data());
@@ -50,54 +35,7 @@ class Walk {
     });
   }
 
-  // The backward pass. `wanted` numbers the array of each gradient: those of the values in turn,
-  // and then the decay. It walks forward again, so it needs nothing from the forward pass.
-  void pull(const Operand<T>& cotangent, const Output<T>& gradients,
-            const std::vector<int>& wanted) const {
-    using Pulled = typename Monoid::Pulled;
-    if (chunks_ == 1) {
-      return in_strips([&](int64_t first_vector, const Strip& strip) {
-        const auto states = checkpoints(
-            first_vector, strip, [&](size_t, int64_t, State& state, const Steps& block) {
-              stepper_.walk(state, block, [](int64_t, const State&, const Link&) {});
-            });
-        walk_back(strip, states, std::vector<Pulled>(strip.size()).data(), cotangent, gradients,
-                  wanted);
-      });
-    }
-    // The walk forward also finds what each chunk asks of the elements before it.
-    std::vector<Pulled> pulls(vectors_);
-    std::vector<Link> links(vectors_);
-    std::vector<std::vector<State>> states(vectors_);
-    in_strips([&](int64_t first_vector, const Strip& strip) {
-      Block g;
-      states[first_vector] = checkpoints(
-          first_vector, strip, [&](size_t vector, int64_t first, State& state, const Steps& block) {
-            track_of(strip[vector].stretches, cotangent).read_or_zero(first, g);
-            if (first == 0) pulls[first_vector + vector].centre = state.merged.centre();
-            pull_to_the_start(pulls[first_vector + vector], links[first_vector + vector], state,
-                              block, g);
-          });
-    });
-    // Each chunk then takes over what all the later ones ask.
-    for (int64_t series = 0; series < count_ / chunks_; ++series) {
-      Pulled later;
-      for (int64_t chunk = chunks_; chunk-- > 0;) {
-        const int64_t number = number_of(series, chunk);
-        const Link link = of_chunk(links, number);
-        Pulled own = of_chunk(pulls, number);
-        set_chunk(pulls, number, later);
-        later.age(link.product());
-        own.add(chosen(link.resets, Pulled{}, later.about(own.centre)));
-        later = own;
-      }
-    }
-    in_strips([&](int64_t first_vector, const Strip& strip) {
-      walk_back(strip, states[first_vector], &pulls[first_vector], cotangent, gradients, wanted);
-    });
-  }
-
- private:
+ protected:
   struct Writer {
     Writer(const Stretches& stretches, const Output<T>& output) {
       for (const Result<T>& result : output.results) {
@@ -143,6 +81,13 @@ class Walk {
     return trail;
   }
 
+  void cut_into(int64_t length) {
+    length_ = length;
+    chunks_ = ceil_div(input_.length, length);
+    count_ = input_.rows * chunks_ * input_.columns;
+    vectors_ = ceil_div(count_, kLanes);
+  }
+
   // It depends on the shape alone, and so the results do too. A chunk is whole blocks, so only the
   // last of a series walks past its end. Their number is odd, or the lanes would all be at
   // addresses that map to one set of the cache.
@@ -155,6 +100,25 @@ class Walk {
     return (ceil_div(length, chunks * kSteps) | 1) * kSteps;
   }
 
+  // Changes some structs of vectors by `calmly(calm_block, changed...)` in the lanes that are calm,
+  // and by `plainly(changed...)` in the others. So no series depends on which share its vector.
+  template <class Calmly, class Plainly, class... Changed>
+  void by_lane(const State& state, const Steps& block, Calmly calmly, Plainly plainly,
+               Changed&... changed) const {
+    if constexpr (kMayBeCalm<Monoid>) {
+      const CalmBlock<Monoid> calm(stepper_, formula_, block);
+      const Flags<Reals> are_calm = calm.calm_lanes(state);
+      if (everywhere(are_calm)) return calmly(calm, changed...);
+      const auto both = [&](Changed... copies) {
+        calmly(calm, copies...);
+        plainly(changed...);
+        ((changed = chosen(are_calm, copies, changed)), ...);
+      };
+      if (!everywhere(~are_calm)) return both(changed...);
+    }
+    plainly(changed...);
+  }
+
   // Walks over a block, and stores the result or the parts after each step.
   void find_results(State& state, const Steps& block, Block* results) const {
     const auto store = [results](int64_t step, const auto& found) {
@@ -165,16 +129,24 @@ class Walk {
       stepper_.walk(state, block, [=](int64_t step, const State& now, const Link&) {
         store(step, now.merged.parts());
       });
+      for (int64_t step = 0; links_.winners && step < kSteps; ++step) {
+        results[0][step] = block.resets.steps[step] != 0 ? results[0][step] : Reals{};
+      }
     } else if (formula_.wants_parts) {
       const Trail trail = trail_of(state, block);
       for (int64_t step = 0; step < kSteps; ++step) {
         store(step, trail.state(step + 1).merged.parts(formula_, trail.state(step + 1).tally));
       }
     } else {
-      stepper_.walk(state, block,
-                    [=, formula = formula_](int64_t step, const State& now, const Link&) {
-                      results[0][step] = now.merged.result(formula, now.tally);
-                    });
+      const auto plainly = [&](State& own, Block& found) {
+        stepper_.walk(own, block,
+                      [&found, formula = formula_](int64_t step, const State& now, const Link&) {
+                        found[step] = now.merged.result(formula, now.tally);
+                      });
+      };
+      by_lane(
+          state, block, [](const auto& calm, auto&... own) { calm.find_results(own...); }, plainly,
+          state, results[0]);
     }
   }
 
@@ -202,9 +174,9 @@ class Walk {
   }
 
   template <class Visit>
-  void each_block(const Strip& strip, Visit visit) const {
+  void each_block(const Strip& strip, Visit visit, int64_t start = 0) const {
     Steps block;
-    for (int64_t first = 0; first < std::min(length_, input_.length); first += kSteps) {
+    for (int64_t first = start; first < std::min(length_, input_.length); first += kSteps) {
       for (size_t vector = 0; vector < strip.size(); ++vector) {
         strip[vector].load(first, block);
         visit(vector, first, block);
@@ -238,150 +210,69 @@ class Walk {
     return (series / input_.columns * chunks_ + chunk) * input_.columns + series % input_.columns;
   }
 
-  struct Appending {
+  // The link of all the steps so far, and their decay up to the first that acts.
+  struct Passing {
     Link whole;
+    Reals leading = all<Reals>(1);
+
     void operator()(int64_t /*step*/, const State& /*state*/, const Link& link) {
+      if (Monoid::kHasFormula) leading = whole.acts ? leading : link.factor;
       whole.append(link);
     }
   };
 
-  void find_starts() {
+  // Moves `state` over a block.
+  void pass(State& state, const Steps& block, Passing& passed) const {
+    by_lane(
+        state, block,
+        [](const auto& calm, State& own, Passing& so_far) { calm.pass(own, so_far.whole); },
+        [&](State& own, Passing& so_far) { so_far = stepper_.walk(own, block, so_far); }, state,
+        passed);
+  }
+
+  // Merging takes the larger of two scales, however little weight a decay has left with that one.
+  bool would_lose_digits(const Monoid& earlier, const Monoid& later) const {
+    if constexpr (Monoid::kHasFormula && std::is_same_v<T, double>) {
+      if constexpr (Monoid::kProducts > 0) {
+        for (int s = 0; s < Monoid::kSeries && stepper_.decays; ++s) {
+          if (earlier.scale(s)[0] > later.scale(s)[0] && later.weight[0] != 0) return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  // It fails if the chunks cannot be merged accurately.
+  [[nodiscard]] bool find_starts() {
+    starts_.resize(vectors_);
     std::vector<State> totals(vectors_);
-    std::vector<Link> links(vectors_);
+    std::vector<Passing> links(vectors_);
     in_strips([&](int64_t first_vector, const Strip& strip) {
       // Threads that kept writing to neighbouring entries would fight over a line of the cache.
       std::vector<State> own(strip.size());
-      std::vector<Link> wholes(strip.size());
-      each_block(strip, [&](size_t vector, int64_t /*first*/, const Steps& block) {
-        wholes[vector] = stepper_.walk(own[vector], block, Appending{wholes[vector]}).whole;
-      });
+      std::vector<Passing> passed(strip.size());
+      int64_t start = length_;  // what comes before a reset does not matter to the next chunk
+      for (const auto& inputs : strip) start = std::min(start, inputs.before_last_resets(length_));
+      const auto visit = [&](size_t vector, int64_t /*first*/, const Steps& block) {
+        pass(own[vector], block, passed[vector]);
+      };
+      each_block(strip, visit, start);
       std::copy(own.begin(), own.end(), totals.begin() + first_vector);
-      std::copy(wholes.begin(), wholes.end(), links.begin() + first_vector);
+      std::copy(passed.begin(), passed.end(), links.begin() + first_vector);
     });
     for (int64_t series = 0; series < count_ / chunks_; ++series) {
       State state;
       for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
         const int64_t number = number_of(series, chunk);
+        const auto [link, leading] = of_chunk(links, number);
         set_chunk(starts_, number, state);
-        state.append(of_chunk(links, number), of_chunk(totals, number), links_.least_decay);
+        if (chunk + 1 == chunks_) break;
+        const State total = of_chunk(totals, number);
+        if (would_lose_digits(state.merged, total.merged)) return false;
+        state.append(link, leading, total, links_.least_decay);
       }
     }
-  }
-
-  // The state of each vector before each block, and after the last, as `advance` moves it on.
-  template <class Advance>
-  [[nodiscard]] std::vector<State> checkpoints(int64_t first_vector, const Strip& strip,
-                                               Advance advance) const {
-    std::vector<State> states = starts_of(first_vector, strip.size());
-    states.reserve((ceil_div(length_, kSteps) + 1) * strip.size());
-    each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
-      states.push_back(states[states.size() - strip.size()]);
-      advance(vector, first, states.back(), block);
-    });
-    return states;
-  }
-
-  // Moves `state` over a block, and adds to `total` what its results ask of the chunks before.
-  template <class Pulled>
-  void pull_to_the_start(Pulled& total, Link& whole, State& state, const Steps& block,
-                         const Block& g) const {
-    const Trail trail = trail_of(state, block);
-    const Formula formula = formula_;
-    Pulled sum = total;
-    Link link = whole;
-    for (int64_t step = 0; step < kSteps; ++step) {
-      link.append(trail.link(step));
-      const State& now = trail.state(step + 1);
-      Pulled own = now.merged.pull(g.steps[step], formula, now.tally).about(sum.centre);
-      own.age(link.factor);
-      sum.add(chosen(link.resets, Pulled{}, own));
-    }
-    total = sum;
-    whole = link;
-  }
-
-  // Takes the pulls from after the end of each vector back to its start, and writes the gradients.
-  template <class Pulled>
-  void walk_back(const Strip& strip, const std::vector<State>& states, const Pulled* later,
-                 const Operand<T>& cotangent, const Output<T>& gradients,
-                 const std::vector<int>& wanted) const {
-    const size_t blocks = states.size() / strip.size() - 1;
-    std::vector<Pulled> pulls;
-    std::vector<Track<const T>> cotangents;
-    std::vector<Writer> writers;
-    for (size_t vector = 0; vector < strip.size(); ++vector) {
-      pulls.push_back(later[vector].about(states[blocks * strip.size() + vector].merged.centre()));
-      cotangents.push_back(track_of(strip[vector].stretches, cotangent));
-      writers.emplace_back(strip[vector].stretches, gradients);
-    }
-    Steps block;
-    Block g;
-    std::array<Block, Monoid::kArrays + 1> found;
-    for (size_t number = blocks; number-- > 0;) {
-      const auto first = static_cast<int64_t>(number) * kSteps;
-      for (size_t vector = 0; vector < strip.size(); ++vector) {
-        strip[vector].load(first, block);
-        cotangents[vector].read_or_zero(first, g);
-        const State& start = states[number * strip.size() + vector];
-        wanted.back() < Monoid::kSeries
-            ? pull_block<false>(pulls[vector], start, block, g, found.data())
-            : pull_block<true>(pulls[vector], start, block, g, found.data());
-        for (size_t n = 0; n < wanted.size(); ++n) {
-          writers[vector].values[n].write(first, found[wanted[n]]);
-        }
-      }
-    }
-  }
-
-  // The pull of all the later results, taken back over a block to the state before it. Its constant
-  // terms serve only the gradients of weights and decays, and are dropped unless `kByWeights`.
-  template <bool kByWeights, class Pulled>
-  [[gnu::flatten]] void pull_block(Pulled& kept_pull, State start, const Steps& block,
-                                   const Block& g, Block* found) const {
-    constexpr int kSeries = Monoid::kSeries;
-    const Trail trail = trail_of(start, block);
-    const Formula formula = formula_;
-    const Stepper<Monoid> rules = stepper_;
-    Pulled pull = kept_pull;
-    for (int64_t step = kSteps; step-- > 0;) {
-      const State& state = trail.state(step + 1);
-      const State& earlier = trail.state(step);
-      const Link& link = trail.link(step);
-      pull.add(state.merged.pull(g.steps[step], formula, state.tally));
-      const Flags<Reals> kept = rules.kept(block, step);
-      typename Pulled::Point x{};
-      for (int s = 0; s < kSeries; ++s) x[s] = finite(block.values[s].at(step));
-      const Pulled here = pull.about(x);
-      const Reals weight = finite(Monoid::weight_of(block.at(step), kept));
-      for (int s = 0; s < kSeries; ++s) found[s][step] = kept ? weight * here.slopes[s] : Reals{};
-      if constexpr (kByWeights && Monoid::kArrays > kSeries) {
-        // In a gap, the past has not been aged yet, so a new weight counts for more beside it.
-        const Reals boost = 1 / (state.waiting > 0x1p-126 ? state.waiting : all<Reals>(0x1p-126));
-        found[kSeries][step] = kept ? (here.constant + here.square * boost) * boost : Reals{};
-      }
-      if constexpr (kByWeights || Monoid::kProducts > 0) pull = pull.about(earlier.merged.centre());
-      pull.age(link.factor);
-      if (rules.has_resets) pull = chosen(link.resets, Pulled{pull.centre}, pull);
-      if constexpr (kByWeights) {
-        found[Monoid::kArrays][step] =
-            rules.decays ? by_decay(pull, earlier, block.decay.at(step)) : Reals{};
-      } else {
-        pull.constant = pull.square = Reals{};
-      }
-    }
-    kept_pull = pull;
-  }
-
-  // A decay scales the weights of all the earlier elements, so it adds up their gradients.
-  template <class Pulled>
-  static Reals by_decay(const Pulled& pull, const State& earlier, Reals decay) {
-    const Reals weight = finite(earlier.merged.weight);
-    const auto spreads = earlier.merged.spreads();
-    Reals mean = pull.constant;
-    for (int p = 0; p < Monoid::kProducts; ++p) mean += pull.curvatures[p] * spreads[p];
-    const Reals total =
-        weight * mean + 2 * pull.square * (weight * weight - finite(earlier.tally.cross));
-    return ((decay > 0) & (weight != 0)) ? total / decay : Reals{};
+    return true;
   }
 
   Pool& pool_;
@@ -389,10 +280,10 @@ class Walk {
   const Links<T>& links_;
   Formula formula_;
   Stepper<Monoid> stepper_;
-  int64_t length_;  // of a chunk
-  int64_t chunks_;
-  int64_t count_;  // of the chunks of all the series
-  int64_t vectors_;
+  int64_t length_ = 0;  // of a chunk
+  int64_t chunks_ = 0;
+  int64_t count_ = 0;  // of the chunks of all the series
+  int64_t vectors_ = 0;
   std::vector<State> starts_;
 };
 

@@ -12,16 +12,21 @@ namespace jaxops {
 template <class T>
 struct Links {
   std::optional<Operand<uint8_t>> resets;
+  // In place of resets, for the backward pass of a max: the position that each element names. A sum
+  // restarts at an element that names itself, and all the other results are 0.
+  std::optional<Operand<int32_t>> winners;
   std::optional<Operand<T>> decay;
   std::optional<Operand<T>> loss;
   bool reverse;
   // The links act after their own element, not before it. A transposed sum needs that.
   bool act_after;
-  // For a mean or a moment, decay waits in a gap. `across_gaps` in `methods/prefixes.py` says why.
+  // For a mean or a moment, decay waits in a gap. `across_gaps` in `prefixes/plain.py` says why.
   bool holds_in_gaps;
   // In place of a mask, an element is left out if it is NaN in any series.
   bool skips_nan;
   double least_decay;
+
+  [[nodiscard]] bool has_resets() const { return resets || winners; }
 };
 
 template <class Monoid, class = void>
@@ -41,6 +46,13 @@ inline Reals compounded(Reals first, Reals second, double least) {
 inline Reals exact(Reals decay, Reals loss) {
   return magnitude(loss) < 0.25 ? (decay < 0 ? loss - 1 : 1 - loss) : decay;
 }
+
+// Room for a struct that is not initialised, which would take as long as the walk that fills it.
+template <class Struct>
+union Unset {
+  Unset() {}  // NOLINT(modernize-use-equals-default): a default would initialise the value
+  Struct value;
+};
 
 // The inputs of a block of steps.
 template <int kArrays>
@@ -70,33 +82,70 @@ class Inputs {
         mask_(track_of(stretches, input.mask)) {
     for (int n = 0; n < kArrays; ++n) values_[n] = track_of(stretches, input.values[n]);
     if (links.resets) resets_ = track_of(stretches, *links.resets);
+    if (links.winners) winners_ = track_of(stretches, *links.winners);
     if (links.decay) decay_ = track_of(stretches, *links.decay);
     if (links.loss) loss_ = track_of(stretches, *links.loss);
+    if (links.decay && links.decay->step == 0) {
+      Loaded<kArrays> block;
+      load_decay(0, block);
+      steady_decay_ = block.decay[0];
+    }
     for (int lane = 0; lane < kLanes; ++lane) {
       first_position_[lane] = static_cast<double>(stretches.first_positions[lane]);
     }
   }
 
   void load(int64_t first, Loaded<kArrays>& block) const {
-    block.first_position = first_position_ + static_cast<double>(first * stretches.direction);
+    block.first_position = position_at(first);
     for (int n = 0; n < kArrays; ++n) values_[n].read(first, block.values[n]);
     if (!links_.skips_nan) mask_.read(first, block.kept);
-    if (links_.resets) resets_.read(first, block.resets);
-    if (links_.decay) decay_.read(first, block.decay);
-    if (links_.loss) make_exact(first, block);
-    // The decay of the very first element acts on nothing, and may be NaN.
-    if (first == 0 && links_.decay && block.decay.last > 0 && !links_.act_after) {
-      block.decay[0] = first_position_ == start_ ? all<Reals>(1) : block.decay[0];
+    if (links_.has_resets()) load_resets(first, block.resets);
+    if (steady_decay_) {
+      block.decay.fill_with(*steady_decay_);
+    } else if (links_.decay) {
+      load_decay(first, block);
     }
+  }
+
+  // The first step of a block from which on every lane meets a reset before step `stop`, or else 0.
+  [[nodiscard]] int64_t before_last_resets(int64_t stop) const {
+    if (!links_.has_resets()) return 0;
+    FlagBlock flags;
+    Bits<Reals> seen{};
+    while (stop > 0 && !everywhere(seen != 0)) {
+      load_resets(stop -= kSteps, flags);
+      for (int64_t step = 0; step <= flags.last; ++step) seen |= flags[step];
+    }
+    return stop;
   }
 
   Stretches stretches;
 
  private:
-  void make_exact(int64_t first, Loaded<kArrays>& block) const {
-    loss_.read(first, block.loss);
-    for (int64_t step = 0; step <= block.decay.last; ++step) {
+  [[nodiscard]] Reals position_at(int64_t step) const {
+    return first_position_ + static_cast<double>(step * stretches.direction);
+  }
+
+  void load_resets(int64_t first, FlagBlock& flags) const {
+    if (links_.resets) return resets_.read(first, flags);
+    Block winners;
+    winners_.read_or_zero(first, winners);
+    const auto direction = static_cast<double>(stretches.direction);
+    Reals position = position_at(first);
+    for (int64_t step = 0; step < kSteps; ++step, position += direction) {
+      flags[step] = bit_cast<Bits<Reals>>(winners[step] == position);
+    }
+  }
+
+  void load_decay(int64_t first, Loaded<kArrays>& block) const {
+    decay_.read(first, block.decay);
+    if (links_.loss) loss_.read(first, block.loss);
+    for (int64_t step = 0; links_.loss && step <= block.decay.last; ++step) {
       block.decay[step] = exact(block.decay[step], block.loss.at(step));
+    }
+    // The decay of the very first element acts on nothing, and may be NaN.
+    if (first == 0 && block.decay.last > 0 && !links_.act_after) {
+      block.decay[0] = first_position_ == start_ ? all<Reals>(1) : block.decay[0];
     }
   }
 
@@ -105,10 +154,14 @@ class Inputs {
   std::array<Track<const T>, kArrays> values_;
   Track<const uint8_t> mask_;
   Track<const uint8_t> resets_;
+  Track<const int32_t> winners_;
   Track<const T> decay_;
   Track<const T> loss_;
   Reals first_position_{};
+  std::optional<Reals> steady_decay_;  // if it is the same at every step
 };
+
+constexpr double kTiny = std::numeric_limits<double>::min();
 
 // What one step, or a stretch of them, does to all that came before it.
 struct Link {
@@ -127,7 +180,7 @@ struct Link {
   // The product of the factors, but with a tiny number of its sign if it has underflowed.
   [[nodiscard]] Reals product() const {
     const auto sign = bit_cast<Bits<Reals>>(factor) & (uint64_t{1} << 63);
-    const auto tiny = bit_cast<Reals>(sign | bit_cast<uint64_t>(0x1p-1000));
+    const auto tiny = bit_cast<Reals>(sign | bit_cast<uint64_t>(kTiny));
     return ((factor == 0) & (forgets == 0)) ? tiny : factor;
   }
 };
@@ -139,12 +192,17 @@ struct Running {
   Tally<Reals> tally{};
   Reals waiting = all<Reals>(1);  // the decay that has been put off
 
-  // Takes in the stretch that follows.
-  void append(const Link& link, const Running& later, double least_decay) {
+  // Takes in the stretch that follows. `leading` is its decay up to the first step that acts.
+  void append(const Link& link, Reals leading, const Running& later, double least_decay) {
     if constexpr (kAges<Monoid>) {
       Reals factor = link.product();
       if constexpr (Monoid::kHasFormula) {
-        factor = link.acts ? compounded(waiting, factor, least_decay) : all<Reals>(1);
+        // The floor is for the gap between the two. Under the whole stretch, it would keep a spike
+        // alive for ever. So would that of `product`, which only an infinite mean needs.
+        const Reals gap = compounded(waiting, leading, least_decay);
+        const Reals rest = leading > 0 ? gap / leading : all<Reals>(1);
+        factor = Monoid::kProducts > 0 ? link.factor * rest : compounded(factor, rest, kTiny);
+        factor = link.acts ? factor : all<Reals>(1);
         waiting = link.acts ? later.waiting : compounded(waiting, later.waiting, least_decay);
       }
       if constexpr (!Monoid::kHasFormula) {
@@ -173,14 +231,10 @@ struct Step {
   Reals position;
 };
 
-// A decay is *mild* if it is one number that is so large that it cannot underflow within a block.
-// That needs fewer checks, and gives the same results.
-enum class Decay : uint8_t { kNone, kMild, kAny };
-
 // What a loop knows of all its steps, so that it need not ask again in each.
-template <Decay kOwnDecay, bool kOwnResets>
+template <bool kOwnDecays, bool kOwnResets>
 struct Case {
-  static constexpr Decay kDecay = kOwnDecay;
+  static constexpr bool kDecays = kOwnDecays;
   static constexpr bool kResets = kOwnResets;
 };
 
@@ -202,7 +256,7 @@ struct Stepper {
 
   template <class T>
   Stepper(const Links<T>& links, const Formula& formula)
-      : has_resets(links.resets.has_value()),
+      : has_resets(links.has_resets()),
         decays(links.decay.has_value()),
         act_after(links.act_after),
         holds_in_gaps(links.holds_in_gaps),
@@ -222,22 +276,13 @@ struct Stepper {
     return skips_nan ? kept(block.at(step), Flags<Reals>{}) : block.kept.at(step) != 0;
   }
 
-  // Whether `decay` is mild for the `kSteps` that follow. The least decay is at most 2^-60.
-  static bool is_mild(const State& state, Reals decay) {
-    return everywhere((decay >= 0.25) & (state.waiting >= 0x1p-28));
-  }
-
   // Calls `loop` with the `Case` of this walk.
   template <class Loop>
-  auto in_its_case(bool is_mild, Loop loop) const {
-    if constexpr (Monoid::kHasFormula) {
-      if (is_mild && !has_resets) return loop(Case<Decay::kMild, false>{});
-    }
+  auto in_its_case(Loop loop) const {
     if constexpr (kAges<Monoid>) {
-      if (decays && has_resets) return loop(Case<Decay::kAny, true>{});
-      if (decays) return loop(Case<Decay::kAny, false>{});
+      if (decays) return has_resets ? loop(Case<true, true>{}) : loop(Case<true, false>{});
     }
-    return has_resets ? loop(Case<Decay::kNone, true>{}) : loop(Case<Decay::kNone, false>{});
+    return has_resets ? loop(Case<false, true>{}) : loop(Case<false, false>{});
   }
 
   // Moves `state` over a block. `visit(step, state, link)` sees it after each element, and is
@@ -245,8 +290,7 @@ struct Stepper {
   template <class Visit>
   [[gnu::flatten, gnu::noinline]] Visit walk(State& kept_state, const Inputs& block,
                                              Visit kept_visit) const {
-    const bool is_steady = Monoid::kHasFormula && decays && block.decay.last == 0;
-    return in_its_case(is_steady && is_mild(kept_state, block.decay.at(0)), [&](auto own) {
+    return in_its_case([&](auto own) {
       using Own = decltype(own);
       const Stepper rules = *this;
       State state = kept_state;
@@ -257,8 +301,7 @@ struct Stepper {
         now.values = block.at(step);
         now.kept = rules.kept(block, step);
         if (Own::kResets) now.resets = block.resets.at(step) != 0;
-        if (Own::kDecay != Decay::kNone)
-          now.decay = block.decay.at(Own::kDecay == Decay::kMild ? 0 : step);
+        if (Own::kDecays) now.decay = block.decay.at(step);
         rules.advance<Own>(state, now,
                            [&](const State& after, const Link& link) { visit(step, after, link); });
       }
@@ -270,19 +313,18 @@ struct Stepper {
   // Moves `state` over one step. `visit(state, link)` sees it after the element.
   template <class Own, class Visit>
   void advance(State& state, const Step<Monoid::kArrays>& step, Visit visit) const {
-    constexpr bool kDecays = Own::kDecay != Decay::kNone;
     if constexpr (Monoid::kHasFormula) {
       constexpr bool kIsWeighted = Monoid::kArrays > Monoid::kSeries;
       const Reals weight = Monoid::weight_of(step.values, step.kept);
       const Link link = linked<Own>(state, step, kIsWeighted ? weight != 0 : step.kept);
-      if (kDecays && Monoid::kHasDdof && needs_cross) {
+      if (Own::kDecays && Monoid::kHasDdof && needs_cross) {
         const Reals twice = 2 * state.merged.weight;
         state.tally.cross += weight * (kIsWeighted ? twice + (weight - 1) : twice);
       }
       state.tally.count += step.kept ? all<Reals>(1) : Reals{};
       state.merged.add(step.values, step.kept, 0);
       visit(state, link);
-    } else if (kAges<Monoid> && (kDecays || Own::kResets) && act_after) {
+    } else if (kAges<Monoid> && (Own::kDecays || Own::kResets) && act_after) {
       state.merged.add(step.values, step.kept, step.position);
       const State before = state;
       visit(before, linked<Own>(state, step, step.kept));
@@ -298,15 +340,11 @@ struct Stepper {
   template <class Own>
   Link linked(State& state, const Step<Monoid::kArrays>& step, Flags<Reals> has_weight) const {
     Link link{all<Reals>(1), {}, Reals{} == 0, {}};
-    if constexpr (Own::kDecay != Decay::kNone) {
+    if constexpr (Own::kDecays) {
       link.factor = step.decay;
       if constexpr (Monoid::kHasFormula) {
-        Reals so_far = state.waiting * step.decay;
-        link.acts = has_weight;
-        if constexpr (Own::kDecay == Decay::kAny) {
-          so_far = compounded(state.waiting, step.decay, least_decay);
-          link.acts |= ~(step.decay > (holds_in_gaps ? -1.0 : 0.0));
-        }
+        const Reals so_far = compounded(state.waiting, step.decay, least_decay);
+        link.acts = has_weight | ~(step.decay > (holds_in_gaps ? -1.0 : 0.0));
         state.waiting = link.acts ? all<Reals>(1) : so_far;
         link.factor = link.acts ? so_far : all<Reals>(1);
         if constexpr (Monoid::kHasDdof) state.tally.cross *= link.factor * link.factor;

@@ -22,6 +22,11 @@ struct BlockOf {
 
   V& operator[](int64_t step) { return steps[step]; }
   [[nodiscard]] V at(int64_t step) const { return steps[step & last]; }
+
+  void fill_with(V value) {
+    steps[0] = value;
+    last = 0;
+  }
 };
 using Block = BlockOf<Reals>;
 using FlagBlock = BlockOf<Bits<Reals>>;
@@ -77,8 +82,7 @@ class Track {
   // The block from step `first` on. What a lane reads past the end of its stretch is not defined.
   void read(int64_t first, BlockOf<Wide>& block) const {
     if (step_ != 0) return read_or_zero(first, block);
-    block[0] = first_;
-    block.last = 0;
+    block.fill_with(first_);
   }
 
   // The same, with 0 past the end.
@@ -119,13 +123,11 @@ class Track {
   void read_adjacent(int64_t first, BlockOf<Wide>& block) const {
     const T* from = at(0, first);
     const int64_t stride = step_;
-    Bits<Reals> own_byte{};
-    for (int lane = 0; lane < kLanes; ++lane) own_byte[lane] = 0xffULL << 8 * lane;
 #pragma GCC unroll 4
     for (int64_t step = 0; step < kSteps; ++step, from += stride) {
       __builtin_prefetch(from + kPerCacheLine);
       if constexpr (kIsFlag) {
-        block[step] = own_byte & loaded<uint64_t>(from, kLanes);
+        block[step] = bools_at(from);
       } else {
         block[step] = widened(loaded<Vector<Value>>(from), kEachLane);
       }

@@ -111,14 +111,14 @@ class ChunkWriter {
                                          const std::array<Reals, kResults>& found) const {
     const int64_t offset = number * output_.columns;
     for (size_t result = 0; result < std::min(kResults, output_.results.size()); ++result) {
-      const auto narrow = __builtin_convertvector(found[result], Vector<T>);
       T* const data = output_.results[result].values + offset;
+      const auto narrow = __builtin_convertvector(found[result], Vector<T>);
       if (number >= by_all_) {
         for (int lane = 0; lane < kLanes; ++lane) {
           if (number < wanted_[lane]) data[at_[lane]] = narrow[lane];
         }
       } else if (are_adjacent_) {
-        std::memcpy(data + at_[0], &narrow, sizeof narrow);
+        store(data + at_[0], found[result]);
       } else {
         for (int lane = 0; lane < kLanes; ++lane) data[at_[lane]] = narrow[lane];
       }
@@ -141,10 +141,8 @@ void merge_windows(Pool& pool, const Input<T>& input, const Output<T>& output,
   in_parallel(pool, chunks.vectors(), kLanes * chunks.length * windows.stride,
               [&](int64_t begin, int64_t end) {
                 Slider<T, Merged> slider(windows);
-                const Formula formula =
-                    // A local copy stays in registers. The compiler would reload the original after
-                    // each store.
-                    output.formula;
+                // A local copy stays in registers. The original would be reloaded after each store.
+                const Formula formula = output.formula;
                 for (int64_t vector = begin; vector < end; ++vector) {
                   const ChunkWriter<T> writer(output, chunks, vector);
                   const auto lanes =

@@ -9,7 +9,6 @@ So the program has three merges at any length, and no sum adds more than a few n
 
 import copy
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -31,8 +30,8 @@ from jaxops._kernels.core.indexing import (
     varying_alike,
 )
 from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, Term, blanked
-from jaxops._kernels.core.thresholds import GPU_PREFIX_BLOCK, GPU_PREFIX_SHRINKING, PREFIX_BLOCK
-from jaxops._kernels.methods.base import CpuMethod, GpuMethod, Operand, Reducer, Winners
+from jaxops._kernels.core.thresholds import PREFIX_BLOCK
+from jaxops._kernels.methods.base import CpuMethod, Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.taps import spanned
 from jaxops._plan.prefixes import PrefixPlan
 from jaxops._plan.sizes import MAX_SIZE, Size, ceil_div, known
@@ -104,7 +103,7 @@ class Prefixes(Reducer[PrefixPlan]):
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         run = Run(term(*arrays), self._acting(self.decay), self.plan.resets)
-        return self._scan(monoid, run, reverse=self.plan.reverse)
+        return self.scan(monoid, run, reverse=self.plan.reverse)
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         """The same scan the other way, where each element has the decay and reset of the next."""
@@ -113,7 +112,7 @@ class Prefixes(Reducer[PrefixPlan]):
             return a if a.shape[self.plan.axis] == 1 else self._shifted(a, -1)
 
         links = jax.tree.map(of_next, (self._acting(self.decay), self.plan.resets))
-        return self._scan(monoid, Run(parts, *links), reverse=not self.plan.reverse)
+        return self.scan(monoid, Run(parts, *links), reverse=not self.plan.reverse)
 
     def _acting(self, decay: Any) -> Any:
         """The decay with its loss, less the entries that act on nothing, which may be NaN."""
@@ -140,7 +139,7 @@ class Prefixes(Reducer[PrefixPlan]):
             pad_axis(a, 0, lo, 1 - lo, axis), 1 - lo, length + 1 - lo, axis=axis
         )
 
-    def _scan(self, monoid: Monoid, run: Run, *, reverse: bool) -> Parts:
+    def scan(self, monoid: Monoid, run: Run, *, reverse: bool) -> Parts:
         axis = self.plan.axis
         # The carry of a loop must already have the type that merging will give it.
         first = full_along(run.parts[0], self.plan.shape, [axis])
@@ -152,9 +151,9 @@ class Prefixes(Reducer[PrefixPlan]):
         if self.plan.shape[axis] == 0:
             return run.parts
         flipped = functools.partial(jax.tree.map, lambda a: jnp.flip(a, axis) if reverse else a)
-        return flipped(self.along_axis(monoid, flipped(run)))
+        return flipped(self._along_axis(monoid, flipped(run)))
 
-    def along_axis(self, monoid: Monoid, run: Run) -> Parts:
+    def _along_axis(self, monoid: Monoid, run: Run) -> Parts:
         """For each element, the merge of all those up to it."""
         axis, length = self.plan.axis, self.plan.shape[self.plan.axis]
         width = min(length, PREFIX_BLOCK) if known(length) else PREFIX_BLOCK
@@ -198,8 +197,8 @@ class Prefixes(Reducer[PrefixPlan]):
     def count(self, mask: Array, dtype: np.dtype) -> Array:
         return super().count(mask, np.dtype(np.int32)).astype(dtype)
 
-    def across_gaps(self, decay: Decay, has_weight: Array, least: float) -> tuple[Decay, Array]:
-        """Put the decays in a gap off until the next element that has a weight.
+    def across_gaps(self, decay: Decay, has_weight: Array, least: float) -> tuple[Self, Array]:
+        """The method that puts the decays in a gap off until the next element that has a weight.
 
         A statistic that does not depend on the scale of its weights is the same for it, but the
         weight of the past no longer underflows during a long gap. The second result is what has
@@ -215,10 +214,13 @@ class Prefixes(Reducer[PrefixPlan]):
         else:
             waiting = gaps.fold(Compounded(), lambda *a: a, *decay)
         factor = jnp.where((waiting[0] > 0) & (waiting[0] < least), least, waiting[0])
-        # Outside `ewm`, a decay of exactly 0 forgets at once. NaN does not wait either.
-        waits = is_gap & ((factor >= 0) if self.plan.holds_in_gaps else (factor > 0))
+        waits = self._waits(is_gap, factor)
         put_off = jnp.where(waits, jnp.maximum(factor, jnp.finfo(factor.dtype).tiny), 1)
-        return jax.tree.map(self.barrier, Decay(factor, waiting[1]).where(~waits)), put_off
+        return self.decayed(self.reused(Decay(factor, waiting[1]).where(~waits))), put_off
+
+    def _waits(self, is_gap: Array, factor: Array) -> Array:
+        """Outside `ewm`, a decay of exactly 0 forgets at once. NaN does not wait either."""
+        return is_gap & ((factor >= 0) if self.plan.holds_in_gaps else (factor > 0))
 
     def over_gaps(self, g: Array, has_weight: Array) -> Array:
         """`g` at each element that has a weight, copied back over the gap before it."""
@@ -252,50 +254,6 @@ class Prefixes(Reducer[PrefixPlan]):
 
 class XlaPrefixes(Prefixes):
     extremes = Prefixes._folded_extremes
-
-
-class GpuPrefixes(GpuMethod[PrefixPlan], XlaPrefixes):
-    """Each turn of a loop would be several launches, so this unrolls its blocks.
-
-    One pass finds the totals of some short blocks, and those are scanned in the same way. A second
-    pass then walks along each block again, from the merge of all the blocks before it.
-    """
-
-    def along_axis(self, monoid: Monoid, run: Run) -> Parts:
-        axis, length = self.plan.axis, run.parts[0].shape[self.plan.axis]
-        if not known(length):
-            return super().along_axis(monoid, run)
-        is_light = isinstance(monoid, (Op, FirstExtreme))
-        if not is_light and length * GPU_PREFIX_SHRINKING <= self.plan.shape[axis]:
-            return self._by_doubling(monoid, run, length).parts
-        width = min(length, GPU_PREFIX_BLOCK if is_light else GPU_PREFIX_BLOCK // 2)
-        join = functools.partial(joined, monoid)
-        count = ceil_div(length, width)
-
-        def row(number: int) -> Run:
-            def of(a: Array, blank: Any) -> Array:
-                if a.shape[axis] == 1:
-                    return a
-                blocks = _in_blocks(a, blank, axis, count, width)
-                return lax.index_in_dim(blocks, number, axis + 1, keepdims=False)
-
-            return jax.tree.map(of, run, run.blank(monoid))
-
-        rows = list(map(row, range(width)))
-        if count > 1:
-            # Without the barrier, XLA finds each total again for every element of the next block.
-            totals = jax.tree.map(
-                lambda a: a if a.size == 1 else self.barrier(a), functools.reduce(join, rows)
-            )
-            each = zip(self.along_axis(monoid, totals), monoid.blank(run.parts), strict=True)
-            before = [
-                pad_axis(lax.slice_in_dim(a, 0, count - 1, axis=axis), b, 1, 0, axis)
-                for a, b in each
-            ]
-            rows[0] = join(totals._replace(parts=tuple(before)), rows[0])
-        found = zip(*(so_far.parts for so_far in itertools.accumulate(rows, join)), strict=True)
-        lines = (lax.collapse(jnp.stack(part, axis + 1), axis, axis + 2) for part in found)
-        return tuple(lax.slice_in_dim(line, 0, length, axis=axis) for line in lines)
 
 
 class CpuPrefixes(CpuMethod[PrefixPlan], XlaPrefixes):

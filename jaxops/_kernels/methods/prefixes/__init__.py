@@ -1,0 +1,1 @@
+"""Scans: for each element, the merge of all up to it."""
