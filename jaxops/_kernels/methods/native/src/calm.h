@@ -3,8 +3,7 @@
 // A block of steps is *calm* if it has no resets and no weights, its decay is one number, and what
 // came before it keeps a fair share of the weight to its end. Nothing can then leave its range. So
 // the sums need not be aged: each element weighs more than the last instead, by the inverse of the
-// decay. And the moments can be plain sums of distances from the mean at the start of the block,
-// because that share bounds the digits which their differences cancel.
+// decay. And the moments can be `AnchoredSums`, about the mean at the start of the block.
 #pragma once
 
 #include "running.h"
@@ -18,141 +17,105 @@ inline constexpr bool kMayBeCalm<Mean<float, Reals, false>> = true;
 template <int kSeries>
 inline constexpr bool kMayBeCalm<Moments<float, Reals, kSeries, false>> = true;
 
-// The sums within a calm block.
+// In which lanes a block that has this one `decay` is calm, for a walk that has no resets. The past
+// then keeps 2^-23 of the weight of an element or more.
 template <class Monoid>
-class CalmSums {
- public:
-  static constexpr int kSeries = Monoid::kSeries;
-  static constexpr int kProducts = Monoid::kProducts;
+Flags<Reals> calm_lanes(const Running<Monoid>& state, Reals decay, const Formula& formula) {
+  static_assert(kSteps <= 16);
+  return (decay >= 0.5) & (decay <= 1) & (state.waiting >= 0x1p-6) & (state.merged.weight >= 0.5) &
+         (state.tally.count >= formula.min_count);
+}
+
+// The sums within a calm block, for a mean and for moments. They are made from a state, and
+// `settle` it again at the end. Its count has reached `min_count`, and is left as it was.
+//
+// The `growth` of a step is the inverse of the decay since the start of the block.
+template <class Monoid>
+struct CalmSums {
   using State = Running<Monoid>;
   using Pulled = typename Monoid::Pulled;
-  using Point = std::array<Reals, kSeries>;
 
-  // In which lanes a block that has this one `decay` is calm, for a walk that has no resets.
-  static Flags<Reals> suit(const State& state, Reals decay, const Formula& formula) {
-    // The past then keeps 2^-23 of an element's weight, and a double has that many digits to spare.
-    static_assert(kSteps <= 16);
-    return (decay >= 0.5) & (decay <= 1) & (state.waiting >= 0x1p-6) &
-           (state.merged.weight >= 0.5) & (state.tally.count >= formula.min_count);
+  Monoid merged;
+  Reals latest;  // the weight of the latest element, which in a state is 1
+
+  CalmSums(const State& state, const Formula& /*unused*/)
+      : merged(state.merged), latest(state.waiting) {
+    merged.age(latest);
   }
 
-  CalmSums(const State& state, const Formula& formula)
-      : weight_(state.merged.weight * state.waiting), latest_(state.waiting) {
-    if constexpr (kProducts == 0) {
-      sums_[0] = state.merged.total * latest_;
-    } else {
-      for (int s = 0; s < kSeries; ++s) anchors_[s] = state.merged.means[s].high;
-      for (int p = 0; p < kProducts; ++p) products_[p] = state.merged.products[p] * weight_;
-      const Reals freedom = state.merged.freedom(formula, state.tally).part;
-      divisor_ = freedom * (formula.decays ? latest_ * latest_ : weight_);
-    }
+  void add(const std::array<Reals, 1>& x, Flags<Reals> kept, Reals growth,
+           const Formula& /*unused*/) {
+    merged.merge({kept ? growth : Reals{}, kept ? growth * x[0] : Reals{}});
+    latest = kept ? growth : latest;
   }
 
-  // `growth` is the inverse of the decay since the start of the block.
-  void add(const Point& values, Flags<Reals> kept, Reals growth, const Formula& formula) {
+  [[nodiscard]] typename Pulled::Point centre() const { return {}; }
+  [[nodiscard]] Reals result(const Formula& /*unused*/) const {
+    return merged.total / merged.weight;
+  }
+  [[nodiscard]] Pulled pull(Reals g, const Formula& /*unused*/) const {
+    Pulled found;
+    found.slopes[0] = g / merged.weight;
+    return found;
+  }
+
+  void settle(State& state, Reals growth, const Formula& /*unused*/) const {
+    state.waiting = latest / growth;
+    state.merged = merged;
+    state.merged.age(1 / latest);
+  }
+};
+
+template <int kSeries>
+struct CalmSums<Moments<float, Reals, kSeries, false>> {
+  using State = Running<Moments<float, Reals, kSeries, false>>;
+  using Sums = AnchoredSums<Reals, kSeries>;
+
+  Sums merged;
+  Reals latest;
+  Reals divisor;
+
+  CalmSums(const State& state, const Formula& formula) : latest(state.waiting) {
+    merged.weight = state.merged.weight * latest;
+    for (int s = 0; s < kSeries; ++s) merged.anchors[s] = state.merged.means[s].high;
+    for (int p = 0; p < Sums::kProducts; ++p)
+      merged.products[p] = state.merged.products[p] * merged.weight;
+    divisor = state.merged.freedom(formula, state.tally).part *
+              (formula.decays ? latest * latest : merged.weight);
+  }
+
+  void add(const std::array<Reals, kSeries>& values, Flags<Reals> kept, Reals growth,
+           const Formula& formula) {
     const Reals own = kept ? growth : Reals{};
-    if (kProducts > 0) divisor_ += own * ((weight_ + weight_) + (1 - formula.ddof) * growth);
-    weight_ += own;
-    latest_ = kept ? growth : latest_;
-    Point aways{};
+    divisor += own * ((merged.weight + merged.weight) + (1 - formula.ddof) * growth);
+    merged.weight += own;
+    latest = kept ? growth : latest;
+    std::array<Reals, kSeries> aways{};
     for (int s = 0; s < kSeries; ++s) {
-      aways[s] = kept ? (kProducts == 0 ? values[s] : values[s] - anchors_[s]) : Reals{};
-      sums_[s] += growth * aways[s];
+      aways[s] = kept ? values[s] - merged.anchors[s] : Reals{};
+      merged.sums[s] += growth * aways[s];
     }
-    for (int p = 0; p < kProducts; ++p)
-      products_[p] += growth * aways[kPairs[p][0]] * aways[kPairs[p][1]];
+    for (int p = 0; p < Sums::kProducts; ++p)
+      merged.products[p] += growth * aways[kPairs[p][0]] * aways[kPairs[p][1]];
   }
 
+  [[nodiscard]] auto centre() const { return merged.centre(); }
   [[nodiscard]] Reals result(const Formula& formula) const {
-    if constexpr (kProducts == 0) {
-      return sums_[0] / weight_;
-    } else {
-      const Reals y = spread(kSeries - 1) / (is_correlation(formula) ? both_spreads() : divisor_);
-      const Reals found = !formula.has_root ? y : (kSeries == 1 ? root(y) : within_one(y));
-      return is_short(formula) ? all<Reals>(formula.empty) : found;
-    }
+    return merged.result_with(divisor, formula);
+  }
+  [[nodiscard]] auto pull(Reals g, const Formula& formula) const {
+    return merged.pull_with(g, divisor, formula);
   }
 
-  // About `centre()`. It has no constant terms, so it serves only the gradients of the series.
-  [[nodiscard]] Pulled pull(Reals g, const Formula& formula) const {
-    Pulled found{centre()};
-    if constexpr (kProducts == 0) {
-      found.slopes[0] = g / weight_;
-      return found;
-    } else {
-      const auto rates = by_spreads(g, formula);
-      for (int p = 0; p < kProducts; ++p) {
-        const auto [s, t] = kPairs[p];
-        found.curvatures[p] = rates[p] * weight_;
-        found.slopes[s] -= rates[p] * sums_[t];
-        found.slopes[t] -= rates[p] * sums_[s];
-      }
-      return chosen(is_short(formula) | (g == 0), Pulled{found.centre}, found);
-    }
-  }
-
-  [[nodiscard]] Point centre() const {
-    Point point{};
-    for (int s = 0; s < kSeries && kProducts > 0; ++s) point[s] = finite(anchors_[s]);
-    return point;
-  }
-
-  // What turns these weights into those of a `State`, in which the latest element weighs 1.
-  [[nodiscard]] Reals to_state() const { return 1 / latest_; }
-
-  // The count is left as it was. It has reached `min_count`, and nothing else reads it.
   void settle(State& state, Reals growth, const Formula& formula) const {
-    const Reals boost = to_state();
-    state.waiting = latest_ / growth;
-    state.merged.weight = weight_ * boost;
-    if constexpr (kProducts == 0) {
-      state.merged.total = sums_[0] * boost;
-    } else {
-      const Reals unit = 1 / weight_;
-      for (int s = 0; s < kSeries; ++s) state.merged.means[s].high = anchors_[s] + sums_[s] * unit;
-      for (int p = 0; p < kProducts; ++p) state.merged.products[p] = spread(p) * unit * unit;
-      if (!formula.decays || formula.ddof == 0) return;
-      const Reals cross = (divisor_ + (formula.ddof - 1) * weight_ * weight_) * (1 / formula.ddof);
-      state.tally.cross = cross * boost * boost;
-    }
+    const Reals boost = 1 / latest;
+    state.waiting = latest / growth;
+    state.merged = merged.as_moments();
+    state.merged.age(boost);
+    if (!formula.decays || formula.ddof == 0) return;
+    const Reals cross = divisor + (formula.ddof - 1) * merged.weight * merged.weight;
+    state.tally.cross = cross * (1 / formula.ddof) * boost * boost;
   }
-
- private:
-  static bool is_correlation(const Formula& formula) { return kSeries == 2 && formula.has_root; }
-
-  // A mean product of deviations, times the square of the weight.
-  [[nodiscard]] Reals spread(int p) const {
-    return products_[p] * weight_ - sums_[kPairs[p][0]] * sums_[kPairs[p][1]];
-  }
-  [[nodiscard]] Reals both_spreads() const { return root(spread(0) * spread(kProducts - 1)); }
-
-  // NaN is not short, so that it reaches the result.
-  [[nodiscard]] Flags<Reals> is_short(const Formula& formula) const {
-    if (!is_correlation(formula)) return divisor_ <= 0;
-    return (divisor_ <= 0) | (spread(0) * spread(kProducts - 1) <= 0);
-  }
-
-  // The cotangent of each `spread`.
-  [[nodiscard]] std::array<Reals, kProducts> by_spreads(Reals g, const Formula& formula) const {
-    std::array<Reals, kProducts> rates{};
-    if (!formula.has_root) {
-      rates[kSeries - 1] = g / divisor_ + 0 * spread(kSeries - 1);
-    } else if constexpr (kSeries == 1) {
-      rates[0] = spread(0) == 0 ? Reals{} : 0.5 * g / root(spread(0) * divisor_);
-    } else {
-      const Reals slope = g / both_spreads();
-      const Reals half = -0.5 * slope * spread(1);
-      rates = {half / spread(0), slope, half / spread(2)};
-    }
-    return rates;
-  }
-
-  Reals weight_{};
-  Reals latest_{};  // the weight of the latest element
-  Point sums_{};
-  std::array<Reals, kProducts> products_{};
-  Reals divisor_{};  // W^2 - ddof V, in the terms of `Tally`
-  Point anchors_{};
 };
 
 // One block of a walk. What it does is right only in the lanes that are calm.
@@ -172,7 +135,8 @@ class CalmBlock {
 
   [[nodiscard]] Flags<Reals> calm_lanes(const State& state) const {
     const bool is_steady = !rules_.decays || block_.decay.last == 0;
-    return is_steady && !rules_.has_resets ? Sums::suit(state, decay_, formula_) : Flags<Reals>{};
+    return is_steady && !rules_.has_resets ? jaxops::calm_lanes(state, decay_, formula_)
+                                           : Flags<Reals>{};
   }
 
   // Moves `state` over the block, and appends the block to `whole`.
@@ -211,20 +175,20 @@ class CalmBlock {
           pulls[step].value.curvatures = own.curvatures;
         });
     Pulled pull = later.about(last.centre());
-    pull.age(last.to_state());
+    pull.age(1 / last.latest);
     const Stepper<Monoid> rules = rules_;
     const Steps& block = block_;
     const Reals decay = decay_;
-    Reals growth = 1 / (state.waiting * last.to_state());
+    Reals growth = last.latest / state.waiting;
     for (int64_t step = kSteps; step-- > 0; growth *= decay) {
       Pulled own;
       own.slopes = pulls[step].value.slopes;
       own.curvatures = pulls[step].value.curvatures;
       pull.add(own);
       typename Pulled::Point x{};
-      for (int s = 0; s < Sums::kSeries; ++s) x[s] = finite(block.values[s].at(step));
+      for (int s = 0; s < Monoid::kSeries; ++s) x[s] = finite(block.values[s].at(step));
       const Flags<Reals> kept = rules.kept(block, step);
-      for (int s = 0; s < Sums::kSeries; ++s)
+      for (int s = 0; s < Monoid::kSeries; ++s)
         found[s][step] = kept ? growth * pull.about(x).slopes[s] : Reals{};
     }
     pull.constant = pull.square = Reals{};
@@ -246,7 +210,7 @@ class CalmBlock {
       sums.add(block.at(step), rules.kept(block, step), growth *= rate, formula);
       visit(step, sums, formula);
     }
-    whole.factor *= state.waiting * sums.to_state();
+    whole.factor *= state.waiting * (1 / sums.latest);
     sums.settle(state, growth, formula);
     return sums;
   }

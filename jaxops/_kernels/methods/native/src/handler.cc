@@ -337,8 +337,7 @@ void run(const Call& call) {
   if (call.kernel == "max") return run_extreme<Max, MaxValue>(call, input, output);
   if (call.kernel == "min") return run_extreme<Min, MinValue>(call, input, output);
   if constexpr (std::is_floating_point_v<T>) {
-    if (call.kernel == "sum")
-      return run_merge<Sum, kSegments | kPrefixes>(call, input, output);
+    if (call.kernel == "sum") return run_merge<Sum, kSegments | kPrefixes>(call, input, output);
     return run_arithmetic(call, input, output);
   }
   require(false, "there is no such kernel");

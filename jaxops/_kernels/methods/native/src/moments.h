@@ -370,76 +370,10 @@ struct Moments {
   }
 };
 
-// The same moments of floats that have no weights and do not decay, at half the cost.
-//
-// It adds up the distances from an *anchor*, which is the group's first element, and their
-// products. That needs no division. The variance is then a difference, which can cancel at most as
-// many digits as the count has, and a double has those to spare. With weights there is no such
-// bound.
-template <class V, int kCount>
-struct SummedMoments {
-  using Settled = Moments<float, V, kCount, false>;
-  static constexpr int kSeries = kCount;
-  static constexpr int kProducts = Settled::kProducts;
-  static constexpr int kArrays = kSeries;
-  static constexpr bool kHasFormula = true;
-
-  V weight{};
-  std::array<V, kSeries> anchors{};
-  std::array<V, kSeries> sums{};
-  std::array<V, kProducts> products{};
-
-  void add(const std::array<V, kArrays>& values, Flags<V> kept, double /*position*/) {
-    std::array<V, kSeries> aways{};
-    for (int s = 0; s < kSeries; ++s) {
-      if constexpr (kIsScalar<V>) {
-        // A branch would be mispredicted among many short segments. Vectors choose without one.
-        using Pair [[gnu::vector_size(16)]] = double;
-        if (kept) anchors[s] = (Pair{weight} == 0 ? Pair{values[s]} : Pair{anchors[s]})[0];
-      } else {
-        anchors[s] = (kept & (weight == 0)) ? values[s] : anchors[s];
-      }
-      aways[s] = kept ? values[s] - anchors[s] : V{};
-      sums[s] += aways[s];
-    }
-    for (int p = 0; p < kProducts; ++p) products[p] += aways[kPairs[p][0]] * aways[kPairs[p][1]];
-    weight += kept ? all<V>(1) : V{};
-  }
-
-  void merge(const SummedMoments& later) {
-    std::array<V, kSeries> shifts{};
-    std::array<V, kSeries> moved{};
-    for (int s = 0; s < kSeries; ++s) {
-      anchors[s] = weight == 0 ? later.anchors[s] : anchors[s];
-      shifts[s] = later.anchors[s] - anchors[s];
-      moved[s] = later.sums[s] + later.weight * shifts[s];
-      sums[s] += moved[s];
-    }
-    for (int p = 0; p < kProducts; ++p) {
-      const auto [s, t] = kPairs[p];
-      products[p] += later.products[p] + (shifts[s] * moved[t] + shifts[t] * later.sums[s]);
-    }
-    weight += later.weight;
-  }
-};
-
-// A monoid in the form that gives its results.
+// A monoid in the form that gives its parts.
 template <class Monoid>
 [[gnu::always_inline]] inline Monoid settled(const Monoid& monoid) {
   return monoid;
-}
-
-template <class V, int kSeries>
-[[gnu::always_inline]] inline auto settled(const SummedMoments<V, kSeries>& summed) {
-  typename SummedMoments<V, kSeries>::Settled found{summed.weight};
-  const V unit = 1 / (summed.weight > 0 ? summed.weight : all<V>(1));
-  for (int s = 0; s < kSeries; ++s) found.means[s].high = summed.anchors[s] + summed.sums[s] * unit;
-  for (int p = 0; p < summed.kProducts; ++p) {
-    const auto [s, t] = kPairs[p];
-    const V product = (summed.products[p] - summed.sums[s] * (summed.sums[t] * unit)) * unit;
-    found.products[p] = s == t ? (product < 0 ? V{} : product) : product;
-  }
-  return found;
 }
 
 // A monoid with weights, and the count that `min_count` needs beside it.

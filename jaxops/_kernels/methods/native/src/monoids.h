@@ -8,6 +8,7 @@
 
 #include <limits>
 
+#include "anchored.h"
 #include "lanes.h"
 #include "moments.h"
 
@@ -174,7 +175,7 @@ template <class Monoid, class Emit>
   } else if (formula.wants_parts) {
     emit(settled(monoid).parts(formula, tally_of(monoid)));
   } else {
-    emit(std::array{settled(monoid).result(formula, tally_of(monoid))});
+    emit(std::array{monoid.result(formula, tally_of(monoid))});
   }
 }
 

@@ -108,7 +108,7 @@ class Columns {
     Flags<Reals> all_calm = Reals{} == 0;
     Flags<Reals> some_calm{};
     for (size_t n = 0; n < states_.size(); ++n) {
-      all_calm &= are_calm[n].value = CalmSums<Monoid>::suit(states_[n], decay_, formula_);
+      all_calm &= are_calm[n].value = calm_lanes(states_[n], decay_, formula_);
       some_calm |= are_calm[n].value;
       sums[n].value = {states_[n], formula_};
     }

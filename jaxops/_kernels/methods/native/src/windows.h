@@ -24,7 +24,7 @@ class Slider {
     for (int64_t first = 0, number = 0; number < count; first += size_) {
       Monoid end;
       for (int64_t tap = size_; tap-- > 0;) {
-        end.add(block_[tap].values, block_[tap].kept, static_cast<double>(first + tap));
+        end.add(block_[tap].values, block_[tap].kept < 0, static_cast<double>(first + tap));
         ends_[tap] = end;
       }
       lanes.read_run(first + size_, std::min(size_, (count - 1) * stride_ - first + 1),
@@ -36,7 +36,8 @@ class Slider {
           window.merge(start);
           emit(number++, window);
         }
-        start.add(block_[tap].values, block_[tap].kept, static_cast<double>(first + size_ + tap));
+        start.add(block_[tap].values, block_[tap].kept < 0,
+                  static_cast<double>(first + size_ + tap));
       }
     }
   }
@@ -197,15 +198,15 @@ class PulledByMoments {
       : length_(length), size_(size), formula_(formula), lines_(length + 2 * size), ends_(size) {}
 
   [[gnu::always_inline]] void note(int64_t number, const Monoid& merged, Reals g) {
-    const auto window = settled(merged);
-    const auto pull = window.pull(g, formula_, tally_of(merged));
+    const auto pull = merged.pull(g, formula_, tally_of(merged));
     Line& line = lines_[number];
     line = {};
+    for (int s = 0; s < kSeries; ++s) line[s * kTerms + kSeries] = pull.slopes[s];
     for (int p = 0; p < Monoid::kProducts; ++p) {
       const auto [s, t] = kPairs[p];
       // A constant series is at its mean, so it gives exactly 0, and not a difference of roundings.
       for (const auto& [by, of] : {std::pair{s, t}, std::pair{t, s}}) {
-        const Reals rate = window.products[2 * of] == 0 ? Reals{} : pull.curvatures[p];
+        const Reals rate = merged.products[2 * of] == 0 ? Reals{} : pull.curvatures[p];
         line[by * kTerms + of] += rate;
         line[by * kTerms + kSeries] -= rate * pull.centre[of];
       }
