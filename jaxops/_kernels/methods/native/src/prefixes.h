@@ -27,7 +27,7 @@ class Walk {
       std::vector<State> states = starts_of(first_vector, strip.size());
       std::vector<Writer> writers;
       for (const auto& inputs : strip) writers.emplace_back(inputs.stretches, output);
-      std::array<Block, kMostParts> results{};
+      std::array<Block, kMostResults> results{};
       each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
         find_results(states[vector], block, results.data());
         writers[vector].write(first, results.data());
@@ -36,27 +36,7 @@ class Walk {
   }
 
  protected:
-  struct Writer {
-    Writer(const Stretches& stretches, const Output<T>& output) {
-      for (const Result<T>& result : output.results) {
-        if (result.values != nullptr) values.push_back(track_of(stretches, output, result.values));
-        if (result.integers != nullptr)
-          integers.push_back(track_of(stretches, output, result.integers));
-      }
-    }
-
-    // Any results that are integers come last.
-    void write(int64_t first, const Block* results) const {
-      for (size_t n = 0; n < values.size(); ++n) values[n].write(first, results[n]);
-      for (size_t n = 0; n < integers.size(); ++n)
-        integers[n].write(first, results[values.size() + n]);
-    }
-
-    std::vector<Track<T>> values;
-    std::vector<Track<int32_t>> integers;
-  };
-
-  static constexpr size_t kMostParts = 11;
+  using Writer = ResultTracks<T>;
 
   // The state before and after each step of a block, and the link of each.
   struct Trail {
@@ -122,7 +102,7 @@ class Walk {
   // Walks over a block, and stores the result or the parts after each step.
   void find_results(State& state, const Steps& block, Block* results) const {
     const auto store = [results](int64_t step, const auto& found) {
-      static_assert(std::tuple_size_v<std::decay_t<decltype(found)>> <= kMostParts);
+      static_assert(std::tuple_size_v<std::decay_t<decltype(found)>> <= kMostResults);
       for (size_t n = 0; n < found.size(); ++n) results[n][step] = found[n];
     };
     if constexpr (!Monoid::kHasFormula) {

@@ -47,13 +47,6 @@ inline Reals exact(Reals decay, Reals loss) {
   return magnitude(loss) < 0.25 ? (decay < 0 ? loss - 1 : 1 - loss) : decay;
 }
 
-// Room for a struct that is not initialised, which would take as long as the walk that fills it.
-template <class Struct>
-union Unset {
-  Unset() {}  // NOLINT(modernize-use-equals-default): a default would initialise the value
-  Struct value;
-};
-
 // The inputs of a block of steps.
 template <int kArrays>
 struct Loaded {

@@ -1,4 +1,4 @@
-// Reading and writing arrays along prefixes, a block of steps at a time.
+// Reading and writing arrays along an axis, a block of steps at a time.
 //
 // A *track* is where the lanes of a vector are in one array. Copying a block into vectors first
 // leaves the arithmetic one loop, whatever the dtype, the layout and the direction of travel are.
@@ -12,6 +12,13 @@ namespace jaxops {
 // Longer blocks spread the cost of each call, but their rows would evict one another from the
 // cache.
 constexpr int64_t kSteps = 16;
+
+// Room for a struct that is not initialised, which would take as long as the walk that fills it.
+template <class Struct>
+union Unset {
+  Unset() {}  // NOLINT(modernize-use-equals-default): a default would initialise the value
+  Struct value;
+};
 
 // Some steps of each lane. Numbers are `Reals`, and bools are `Bits` that are 0 for false.
 template <class V>
@@ -214,5 +221,29 @@ Track<Value> track_of(const Stretches& stretches, const Output<T>& output, Value
   return {stretches, output.columns,
           [&](int64_t row, int64_t column) { return data + output.at(row, 0, column); }};
 }
+
+constexpr size_t kMostResults = 11;  // the parts of the moments of two series
+
+// Where the lanes of one vector are in each result.
+template <class T>
+struct ResultTracks {
+  ResultTracks(const Stretches& stretches, const Output<T>& output) {
+    for (const Result<T>& result : output.results) {
+      if (result.values != nullptr) values.push_back(track_of(stretches, output, result.values));
+      if (result.integers != nullptr)
+        integers.push_back(track_of(stretches, output, result.integers));
+    }
+  }
+
+  // Any results that are integers come last.
+  void write(int64_t first, const Block* results) const {
+    for (size_t n = 0; n < values.size(); ++n) values[n].write(first, results[n]);
+    for (size_t n = 0; n < integers.size(); ++n)
+      integers[n].write(first, results[values.size() + n]);
+  }
+
+  std::vector<Track<T>> values;
+  std::vector<Track<int32_t>> integers;
+};
 
 }  // namespace jaxops

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "monoids.h"
-#include "threads.h"
+#include "tracks.h"
 
 namespace jaxops {
 
@@ -20,24 +20,29 @@ class Slider {
   // The monoid is given the elements out of order, each with its offset.
   template <class Emit>
   [[gnu::flatten]] void slide(const Lanes<T, Monoid::kArrays>& lanes, int64_t count, Emit emit) {
-    lanes.read_run(0, size_, block_.data());
-    for (int64_t first = 0, number = 0; number < count; first += size_) {
+    // Local copies stay in registers. The compiler would reload the originals after each store.
+    const int64_t size = size_;
+    const int64_t stride = stride_;
+    auto* const block = block_.data();
+    Monoid* const ends = ends_.data();
+    lanes.read_run(0, size, block);
+    for (int64_t first = 0, number = 0; number < count; first += size) {
       Monoid end;
-      for (int64_t tap = size_; tap-- > 0;) {
-        end.add(block_[tap].values, block_[tap].kept < 0, static_cast<double>(first + tap));
-        ends_[tap] = end;
+      for (int64_t tap = size; tap-- > 0;) {
+        end.add(block[tap].values, block[tap].kept < 0, static_cast<double>(first + tap));
+        ends[tap] = end;
       }
-      lanes.read_run(first + size_, std::min(size_, (count - 1) * stride_ - first + 1),
-                     block_.data());
+      lanes.read_run(first + size, std::min(size, (count - 1) * stride - first + 1), block);
       Monoid start;
-      for (int64_t tap = 0; tap < size_ && number < count; ++tap) {
-        if (first + tap == number * stride_) {
-          Monoid window = ends_[tap];
+      int64_t next = number * stride - first;  // the tap at which the next window starts
+      for (int64_t tap = 0; tap < size && number < count; ++tap) {
+        if (tap == next) {
+          Monoid window = ends[tap];
           window.merge(start);
           emit(number++, window);
+          next += stride;
         }
-        start.add(block_[tap].values, block_[tap].kept < 0,
-                  static_cast<double>(first + size_ + tap));
+        start.add(block[tap].values, block[tap].kept < 0, static_cast<double>(first + size + tap));
       }
     }
   }
@@ -55,6 +60,7 @@ class Chunks {
   template <class T>
   Chunks(const Output<T>& output, int64_t rows, const Windows& windows)
       : length(length_for(output.outputs, output.columns, windows)),
+        outputs_(output.outputs),
         per_series_(ceil_div(output.outputs, length)),
         columns_(output.columns),
         count_(rows * per_series_ * columns_) {}
@@ -69,17 +75,17 @@ class Chunks {
     return {input, series, count_ - vector * kLanes, length * stride, lo};
   }
 
-  [[nodiscard]] Series first_of(int64_t vector) const {
-    return {vector * kLanes, per_series_, columns_};
-  }
-
-  [[nodiscard]] int64_t lanes_in_use(int64_t vector) const {
-    return std::min<int64_t>(kLanes, count_ - vector * kLanes);
+  [[nodiscard]] Stretches stretches(int64_t vector) const {
+    return {first_of(vector), count_ - vector * kLanes, length, outputs_, false};
   }
 
   int64_t length;
 
  private:
+  [[nodiscard]] Series first_of(int64_t vector) const {
+    return {vector * kLanes, per_series_, columns_};
+  }
+
   // A chunk has to read one window before its first result, so it is several windows long. Beside
   // other columns it is shorter, so that its rows are still in the cache when those are read.
   static int64_t length_for(int64_t outputs, int64_t columns, const Windows& windows) {
@@ -88,50 +94,31 @@ class Chunks {
     return std::min(outputs, ceil_div(outputs, ceil_div(outputs, wanted)) | 1);
   }
 
+  int64_t outputs_;
   int64_t per_series_;
   int64_t columns_;
   int64_t count_;
 };
 
-// Writes the results of one vector of chunks.
+// Takes the results of one vector of chunks in turn, and writes them a block at a time.
 template <class T>
 class ChunkWriter {
  public:
-  ChunkWriter(const Output<T>& output, const Chunks& chunks, int64_t vector) : output_(output) {
-    Series series = chunks.first_of(vector);
-    for (int lane = 0; lane < chunks.lanes_in_use(vector); ++lane, series.advance()) {
-      at_[lane] = output.at(series.row, series.chunk * chunks.length, series.column);
-      wanted_[lane] = std::min(chunks.length, output.outputs - series.chunk * chunks.length);
-    }
-    by_all_ = *std::min_element(wanted_.begin(), wanted_.end());
-    are_adjacent_ = at_.back() == at_[0] + kLanes - 1;
-  }
+  ChunkWriter(const Output<T>& output, const Chunks& chunks, int64_t vector)
+      : tracks_(chunks.stretches(vector), output), last_(chunks.length - 1) {}
 
   template <size_t kResults>
-  [[gnu::always_inline]] void operator()(int64_t number,
-                                         const std::array<Reals, kResults>& found) const {
-    const int64_t offset = number * output_.columns;
-    for (size_t result = 0; result < std::min(kResults, output_.results.size()); ++result) {
-      T* const data = output_.results[result].values + offset;
-      const auto narrow = __builtin_convertvector(found[result], Vector<T>);
-      if (number >= by_all_) {
-        for (int lane = 0; lane < kLanes; ++lane) {
-          if (number < wanted_[lane]) data[at_[lane]] = narrow[lane];
-        }
-      } else if (are_adjacent_) {
-        store(data + at_[0], found[result]);
-      } else {
-        for (int lane = 0; lane < kLanes; ++lane) data[at_[lane]] = narrow[lane];
-      }
-    }
+  [[gnu::always_inline]] void operator()(int64_t number, const std::array<Reals, kResults>& found) {
+    static_assert(kResults <= kMostResults);
+    const int64_t step = number & (kSteps - 1);
+    for (size_t n = 0; n < kResults; ++n) blocks_.value[n][step] = found[n];
+    if (step == kSteps - 1 || number == last_) tracks_.write(number - step, blocks_.value.data());
   }
 
  private:
-  const Output<T>& output_;
-  std::array<int64_t, kLanes> at_{};
-  std::array<int64_t, kLanes> wanted_{};  // how many results, of which a spare lane has none
-  int64_t by_all_;
-  bool are_adjacent_;
+  Unset<std::array<Block, kMostResults>> blocks_;
+  ResultTracks<T> tracks_;
+  int64_t last_;
 };
 
 template <template <class, class> class Monoid, class T>
@@ -145,7 +132,7 @@ void merge_windows(Pool& pool, const Input<T>& input, const Output<T>& output,
                 // A local copy stays in registers. The original would be reloaded after each store.
                 const Formula formula = output.formula;
                 for (int64_t vector = begin; vector < end; ++vector) {
-                  const ChunkWriter<T> writer(output, chunks, vector);
+                  ChunkWriter<T> writer(output, chunks, vector);
                   const auto lanes =
                       chunks.lanes<Merged::kArrays>(input, vector, windows.stride, windows.lo);
                   slider.slide(lanes, chunks.length, [&](int64_t number, const Merged& window) {
@@ -215,7 +202,7 @@ class PulledByMoments {
 
   // An element is in the `size` windows from its own number on. They are added up as `Slider` does.
   template <class Lanes, class Writer>
-  [[gnu::flatten]] void finish(const Lanes& lanes, const Writer& write) {
+  [[gnu::flatten]] void finish(const Lanes& lanes, Writer write) {
     for (int64_t first = 0; first < length_; first += size_) {
       Line end{};
       for (int64_t tap = size_; tap-- > 0;) ends_[tap] = end = sum(end, lines_[first + tap]);
@@ -276,7 +263,7 @@ class PulledByWinners {
   }
 
   template <class Lanes, class Writer>
-  void finish(const Lanes& /*unused*/, const Writer& write) {
+  void finish(const Lanes& /*unused*/, Writer write) {
     for (int64_t number = 0; number < length_; ++number) {
       write(number, std::array{bit_cast<Reals>(totals_[1 + reach_ + number])});
     }
