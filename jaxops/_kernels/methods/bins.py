@@ -26,7 +26,7 @@ from jaxops._kernels.core.indexing import (
 )
 from jaxops._kernels.core.monoids import NOWHERE, FirstExtreme, Monoid, Op, Parts, Term, blanked
 from jaxops._kernels.core.targets import Target
-from jaxops._kernels.core.thresholds import MAX_BIN_SLICES, MAX_BIN_TAPS
+from jaxops._kernels.core.thresholds import MAX_BIN_SLICES, MAX_BIN_TAPS, MAX_LISTED_POSITIONS
 from jaxops._kernels.methods.axes import Axes, CpuAxes, XlaAxes
 from jaxops._kernels.methods.base import CpuMethod, Operand, Reducer, Winners
 from jaxops._plan.bins import BinPlan
@@ -36,6 +36,11 @@ from jaxops._plan.sizes import ceil_div, resized, tap_axes
 
 def bin_edges(length: int, count: int) -> tuple[Array, Array]:
     """Where each bin starts and stops."""
+    if count <= MAX_LISTED_POSITIONS:  # a GPU would launch a kernel to work each of them out
+        i = np.arange(count, dtype=np.int64)
+        return jnp.asarray(i * length // count, np.int32), jnp.asarray(
+            -(-(i + 1) * length // count), np.int32
+        )
     i, (whole, fraction) = positions(count), divmod(length, count)
     starts, rest = multiply_divide(i, fraction, count, count)
     starts += i * whole

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._kernels.core.dtypes import widened
+from jaxops._kernels.core.dtypes import wide_dtype, widened
 from jaxops._kernels.core.indexing import (
     as_index,
     full_along,
@@ -30,6 +30,8 @@ from jaxops._kernels.methods.base import CpuMethod, Winners
 from jaxops._kernels.methods.segments.accumulators import Accumulators, has_long_segment
 from jaxops._kernels.methods.segments.logarithms import merged_factors
 from jaxops._kernels.methods.segments.runs import merged_runs
+from jaxops._kernels.statistics.base import Elements, Statistic
+from jaxops._kernels.statistics.norms import PowerNorm
 from jaxops._kernels.statistics.products import Factors
 from jaxops._plan.segments import SegmentPlan
 
@@ -215,6 +217,24 @@ class GpuSegments(XlaSegments):
             return super().merged(monoid, parts)
         with enable_x64(True):
             return merged_factors(self.add_each, monoid, parts, self.plan.most)
+
+    def compiled_parts(self, statistic: Statistic, elements: Elements) -> Parts | None:
+        """A double holds the cube of any float, so a norm needs no pass to find its scale first."""
+        if not isinstance(statistic, PowerNorm) or statistic.whole not in (2, 3):
+            return None
+        if wide_dtype(elements.x.dtype) != np.float32:
+            return None
+        with enable_x64(True):
+            p = statistic.whole
+            total = self.reduce(Op.SUM, lambda x: abs(x.astype(np.float64)) ** p, elements.x)
+            # Any scale near the norm will do. This one is a power of two that a float can invert.
+            exponent = lax.bitcast_convert_type(total, np.int64) >> 52 & 0x7FF
+            exponent = jnp.clip((exponent - 1023) // p, -126, 126)
+            scale, unit = (
+                lax.bitcast_convert_type((e + 1023) << 52, np.float64)
+                for e in (exponent, -p * exponent)
+            )
+            return scale.astype(np.float32), (total * unit).astype(np.float32)
 
     def add_long_segments(self, x: Array) -> Array:
         """A GPU adds doubles atomically at nearly the speed of floats, and that takes no launch."""

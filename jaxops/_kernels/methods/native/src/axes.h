@@ -34,7 +34,7 @@ class Strip {
       for (size_t vector = 0; vector < lanes_.size(); ++vector) {
         Monoid monoid = merged_[vector];
         lanes_[vector].each(begin, end, offset_of, [&](int64_t offset, const auto& found) {
-          monoid.add(found.values, found.kept, static_cast<double>(offset));
+          monoid.add(found.values, found.kept, Latest{offset});
         });
         merged_[vector] = monoid;
       }

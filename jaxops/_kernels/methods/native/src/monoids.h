@@ -16,6 +16,12 @@ namespace jaxops {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// The position of an element that comes after all those which its group has so far.
+struct Latest {
+  int64_t position;
+  operator double() const { return static_cast<double>(position); }  // NOLINT(*-explicit-*)
+};
+
 struct OfOneArray {
   static constexpr int kArrays = 1;
   static constexpr bool kHasFormula = false;
@@ -45,13 +51,20 @@ struct Extreme : OfOneArray {
   void add(std::array<V, 1> x, Flags<V> kept, Position position) {
     offer(x[0] * kSign, kept, position - V{});
   }
+  // It cannot win a tie, which spares half the comparisons.
+  void add(std::array<V, 1> values, Flags<V> kept, Latest position) {
+    const V x = values[0] * kSign;
+    if constexpr (kIsScalar<V>) {
+      if (x < best) return;  // as most elements are
+    }
+    const auto wins = kept & ((winner < 0) | (((x <= best) == 0) & (best == best)));
+    best = wins ? x : best;
+    winner = wins ? all<V>(position) : winner;
+  }
   void merge(const Extreme& later) { offer(later.best, later.winner >= 0, later.winner); }
   [[nodiscard]] std::array<V, 2> parts() const { return {best * kSign, winner}; }
 
   void offer(V x, Flags<V> kept, V position) {
-    if constexpr (kIsScalar<V>) {
-      if (x < best) return;  // as most elements are
-    }
     const auto is_better = ((x <= best) == 0) & (best == best);
     const auto is_tie = (x == best) | ((x != x) & (best != best));
     const auto wins = kept & ((winner < 0) | is_better | (is_tie & (position < winner)));

@@ -96,7 +96,7 @@ void merge_column(Pool& pool, const Input<T>& input, const Output<T>& output, co
         Monoid& monoid = table[std::max(own[position], keeps(position) ? 0 : own.count)];
         std::array<double, Monoid::kArrays> values{};
         for (int n = 0; n < Monoid::kArrays; ++n) values[n] = arrays[n][position * steps[n]];
-        monoid.add(values, true, static_cast<double>(position));
+        monoid.add(values, true, Latest{position});
       }
     };
     input.keeps_all
@@ -124,8 +124,7 @@ void merge_rows(Pool& pool, const Input<T>& input, const Output<T>& output, cons
       const auto lanes = vectors[number];  // a copy, which no store to the table can change
       lanes.each(begin, end, in_turn,
                  [own = ids, width, entries = table + number](int64_t position, const auto& found) {
-                   entries[own[position] * width].add(found.values, found.kept,
-                                                      static_cast<double>(position));
+                   entries[own[position] * width].add(found.values, found.kept, Latest{position});
                  });
     }
   };
