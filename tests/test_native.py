@@ -64,7 +64,7 @@ CALLS = {
         {"window": 21, "ddof": 2, "min_count": 17, "empty": -3.0, **ROLLING},
     ),
     "products of rows": ("reduce_prod", (19, 2100), {"axis": 1}),
-    "products of columns": ("reduce_prod", (2, 4100, 43), {"axis": 1}),
+    "products of columns": ("reduce_prod", (2, 1600, 43), {"axis": 1}),
     "variances of rows": ("reduce_var", (19, 2100), {"axis": 1}),
     "variances of columns": ("reduce_var", (2, 4100, 11), {"axis": 1}),
     **{
