@@ -7,12 +7,12 @@ more than a copy.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax import Array
+from jax import Array, lax
 
 from jaxops._kernels.core.indexing import padded
 from jaxops._kernels.core.monoids import Parts
 from jaxops._kernels.methods.windows.schedule import Stage
-from jaxops._plan.sizes import known
+from jaxops._plan.sizes import known, resized
 
 
 def with_fill(
@@ -25,7 +25,22 @@ def with_fill(
     wide = any(sum(margin) > parts[0].shape[axis] for axis, margin in margins.items())
     if wide or not any(map(any, margins.values())):
         return None
-    return tuple(barrier(padded(x, fill, margins)) for x, fill in zip(parts, fills, strict=True))
+    pairs = zip(parts, fills, strict=True)
+    return tuple(barrier(_padded(barrier, x, fill, margins)) for x, fill in pairs)
+
+
+def _padded(
+    barrier: Callable[[Array], Array], x: Array, fill: Any, margins: dict[int, tuple[int, int]]
+) -> Array:
+    """For a single series, threads split the padded axis itself, and a pad is then not vectorised.
+
+    Joining arrays that are already stored is a plain copy, which is several times faster there.
+    """
+    axis, *others = margins
+    if others or any(length != 1 for length in x.shape[:axis]):
+        return padded(x, fill, margins)
+    lo, hi = (lax.full_like(x, fill, shape=resized(x.shape, {axis: n})) for n in margins[axis])
+    return lax.concatenate([barrier(piece) for piece in (lo, x, hi) if piece.shape[axis]], axis)
 
 
 def with_margins(
