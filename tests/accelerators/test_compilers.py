@@ -9,6 +9,7 @@ import pytest
 from catalogue import COVER, Case
 from jax.sharding import AxisType
 
+import jaxops
 from benchmarks.accelerators import stem_cost, workload_cost
 from benchmarks.beside_twins import modelled
 from benchmarks.pairs import PAIRS
@@ -62,7 +63,7 @@ def test_a_resnet_stem_on_tpu():
 
 # Forward and in training, for the ops that cost more than they should. The manual says why.
 OVER_THEIR_LIMIT = {
-    "mean_uneven_bins": (1.5, 1.6),
+    "mean_uneven_bins": (1.4, 1.5),
     "median_window9s1": (1.25, 1.5),
     "mode_last": (1.4, 1.25),
     "mode_middle": (1.5, 1.25),
@@ -70,8 +71,6 @@ OVER_THEIR_LIMIT = {
     "overlap_add": (1.25, 1.4),
     "roi_align": (1.5, 1.25),
     "unpool": (1.8, 1.25),
-    "ewm_mean": (3.9, 2.2),
-    "ewm_std": (8.6, 2.5),
 }
 # An accurate sum over segments may cost 1.5 times a bare scatter. These are over their limit by it.
 OVER_THEIR_LIMIT |= {
@@ -79,7 +78,6 @@ OVER_THEIR_LIMIT |= {
     "var_segments": (2.3, 2.25),
     "std_segments": (2.3, 2.25),
     "cov_segments": (2.5, 2.25),
-    "lp_segments": (2.4, 2.25),
 }
 
 
@@ -88,6 +86,15 @@ OVER_THEIR_LIMIT |= {
 def test_the_gpu_model_beside_the_twin(name, training):
     ours, twin = modelled(PAIRS[name], training=training)
     assert ours <= OVER_THEIR_LIMIT.get(name, [PAIRS[name].limit] * 2)[training] * twin
+
+
+@pytest.mark.parametrize("length", [17, 256, 4000])
+def test_a_gpu_merges_prefixes_in_order(length):
+    """XLA's `reduce` takes its elements in any order, so it must not replace a window."""
+    x = jax.ShapeDtypeStruct((length, 8), "float32")
+    text = compile_for("gpu", lambda x: jaxops.ewm(x, "mean", 0, span=9), x).as_text()
+    assert " reduce-window(" in text
+    assert " reduce(" not in text
 
 
 @pytest.mark.parametrize(
