@@ -37,10 +37,9 @@ from jaxops._plan.sizes import ceil_div, resized, tap_axes
 def bin_edges(length: int, count: int) -> tuple[Array, Array]:
     """Where each bin starts and stops."""
     if count <= MAX_LISTED_POSITIONS:  # a GPU would launch a kernel to work each of them out
-        i = np.arange(count, dtype=np.int64)
-        return jnp.asarray(i * length // count, np.int32), jnp.asarray(
-            -(-(i + 1) * length // count), np.int32
-        )
+        edges = np.arange(count + 1, dtype=np.int64) * length
+        firsts, lasts = edges[:-1] // count, -(-edges[1:] // count)
+        return jnp.asarray(firsts, np.int32), jnp.asarray(lasts, np.int32)
     i, (whole, fraction) = positions(count), divmod(length, count)
     starts, rest = multiply_divide(i, fraction, count, count)
     starts += i * whole

@@ -193,7 +193,13 @@ def _gather(x: Any, at: Any, *, dimension_numbers: Any, slice_sizes: Any, **_: A
 def _pad(x: Any, fill: Any, *, padding_config: Any) -> Array:
     if not known(*jax.tree.leaves(padding_config)):
         raise refusal("jax2onnx cannot pad by an amount that is symbolic", "fix that length")
-    return jnp.pad(x, [pair[:2] for pair in padding_config], constant_values=fill)
+    wider = [(max(lo, 0), max(hi, 0)) for lo, hi, _ in padding_config]
+    x = jnp.pad(x, wider, constant_values=fill)
+    for axis, (lo, hi, _) in enumerate(padding_config):
+        if min(lo, hi) < 0:  # which crops
+            kept = positions(x.shape[axis] + min(lo, 0) + min(hi, 0))
+            x = jnp.take(x, lax.sub(kept, np.int32(min(lo, 0))), axis=axis)
+    return x
 
 
 def _sort(*operands: Any, dimension: int, num_keys: int, **_: Any) -> Any:

@@ -64,7 +64,7 @@ class Filters(Reducer[FilterPlan]):
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         assert monoid is Op.SUM
-        return tuple(self.add_back(lambda _, g: (g,), part) for part in parts)
+        return tuple(self.add_back(lambda _, g: (widened(g),), part) for part in parts)
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         def offer(held: Parts, number: Array, x: Array, real: Any = None) -> Parts:
