@@ -42,14 +42,14 @@ hunt: $(VENV)/has-hunt
 test-kernels: $(VENV)/has-test
 	for compiler in clang++ aarch64-linux-gnu-g++; do \
 	  $$compiler -std=c++17 -Wall -Wextra -Wno-psabi -Werror -isystem $(XLA_HEADERS) \
-	    -fsyntax-only $(NATIVE)/src/handler.cc || exit; \
+	    -c -o /dev/null $(NATIVE)/src/handler.cc || exit; \
 	done
 	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
 	cp -r jaxops tests conftest.py hatch_build.py pyproject.toml "$$home"; bin=$(abspath $(BIN)); cd "$$home"; \
 	CXX=g++ CXXFLAGS="-O0 -ffast-math -Werror -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	  $$bin/python hatch_build.py; \
 	export LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"; \
-	export ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32; \
+	export ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0; \
 	$$bin/python -m pytest -q --capture=sys tests/test_native.py tests/test_long_series.py -k "not cpu and not gpu"
 
 test-sweeps: $(VENV)/has-test

@@ -64,7 +64,7 @@ CALLS = {
         {"window": 21, "ddof": 2, "min_count": 17, "empty": -3.0, **ROLLING},
     ),
     "products of rows": ("reduce_prod", (19, 2100), {"axis": 1}),
-    "products of columns": ("reduce_prod", (2, 1600, 43), {"axis": 1}),
+    "products of columns": ("reduce_prod", (2, 4100, 43), {"axis": 1}),
     "variances of rows": ("reduce_var", (19, 2100), {"axis": 1}),
     "variances of columns": ("reduce_var", (2, 4100, 11), {"axis": 1}),
     **{
@@ -188,7 +188,7 @@ def test_a_kernel(case, masked, dtype):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "std"])
-@pytest.mark.parametrize("halflife", [0.3, 1.2, 20])
+@pytest.mark.parametrize("halflife", [0.3, 0.6, 1.2, 20])
 def test_a_panel_has_the_bits_of_its_transpose_after_gaps_of_any_length(reduction, halflife):
     """The first is walked row by row, and the second in blocks."""
     rng = generate.generator(reduction)
