@@ -29,8 +29,11 @@ BUILDS = {"baseline": ""}
 if platform.machine().lower() in ("x86_64", "amd64"):
     # Without the width and the tuning, GCC copies a vector in pieces, and loading it whole again
     # then stalls. The tuning adds no instructions that the processor might lack.
-    BUILDS["avx2"] = "-mavx2 -mbmi2 -mprefer-vector-width=256 -mtune=skylake-avx512"
-    BUILDS["avx512"] = "-mavx512f -mavx512dq -mavx512vl -mavx512bw -mbmi2 -mprefer-vector-width=512"
+    BITS = "-mbmi -mbmi2 -mlzcnt"  # a processor that has the second has all three
+    BUILDS["avx2"] = f"{BITS} -mavx2 -mprefer-vector-width=256 -mtune=skylake-avx512"
+    BUILDS["avx512"] = (
+        f"{BITS} -mavx512f -mavx512dq -mavx512vl -mavx512bw -mprefer-vector-width=512"
+    )
 
 
 def compile_one(name: str) -> Path:

@@ -11,7 +11,7 @@ from compare import assert_close
 
 from jaxops.compat.bigdl import AveragePooling1D, Max, Prod
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 CASES = json.loads((pathlib.Path(__file__).parent / "data" / "bigdl_recorded.json").read_text())
 

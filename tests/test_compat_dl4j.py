@@ -24,7 +24,7 @@ from jaxops.compat.dl4j import (
     pooling2d,
 )
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 CONFIG = Pooling2DConfig(kh=3, kw=2, sh=2, sw=1, type="pnorm", extra=2.5, ph=1, virtual_width=7)
 STORED = (

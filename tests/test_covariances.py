@@ -9,7 +9,7 @@ from generate import normal
 
 import jaxops
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 LENGTH = 40
 # Each takes the whole pair as one group.

@@ -6,7 +6,7 @@ import pytest
 
 import jaxops
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 IMAGE = (2, 6, 6, 3)
 

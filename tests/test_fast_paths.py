@@ -15,11 +15,12 @@ from compare import check_values_and_gradient, under_each_method
 import jaxops
 from jaxops._kernels.core import targets
 from jaxops._kernels.methods import axes, bins, borders, patches, regions, selection
-from jaxops._kernels.methods.segments import accumulators, scatters
+from jaxops._kernels.methods.segments import accumulators, doubles, scatters
 from jaxops._kernels.methods.windows import (
     chunks,
     cpu,
     filters,
+    plain,
     ranking,
     spreading,
     sweeps,
@@ -68,12 +69,15 @@ PATHS = {
     "GPU bins": ("gpu", bins, "bin_positions", "adaptive_avg_pool", (2, 11, 7, 3), {"output_size": 3}),
     "TPU bins": ("tpu", bins, "_by_slices", "adaptive_avg_pool", (2, 11, 3, 3), {"output_size": 7}),
     "accumulators": ("cpu", accumulators.Accumulators, "sums", "segment_mean", (2500, 2), IDS),
-    "doubles": ("gpu", scatters.GpuSegments, "add_long_segments", "segment_var", (2500, 2), IDS),
+    "doubles": ("gpu", scatters.GpuSegments, "add_long_segments", "segment_mean", (2500, 2), IDS),
+    "moments in doubles": ("gpu", doubles, "moments", "segment_var", (2500, 2), IDS),
     "logarithms": ("gpu", scatters, "merged_factors", "segment_prod", (2500, 2), IDS),
     "a norm in doubles": ("cpu", axes.CpuAxes, "_norm_in_doubles", "reduce:lp", (3, 67, 9), {"axis": 1}),
     "a product in doubles": ("cpu", cpu.CpuWindows, "_product_in_doubles", "prod_pool", (2, 11, 12, 3), STEM),
     "moments of single elements": ("cpu", moments.MomentsMonoid, "merge_elements", "std_pool", (2, 21, 26, 1), {**STEM, "mask": RAGGED["mask"]}),
-    "a mode by pairs": ("cpu", modes, "_by_pairs", "pool:mode", (2, 21, 26, 1), {"window": (2, 3), **SLIDING, "mask": RAGGED["mask"]}),
+    "a mode by pairs": ("cpu", modes, "_by_pairs", "pool:mode", (2, 21, 26, 1), {"window": (2, 7), **SLIDING, "mask": RAGGED["mask"]}),
+    "a mode as a winner": ("cpu", plain.Windows, "one_by_one", "pool:mode", (2, 21, 26, 1), {"window": (2, 3), **SLIDING, "mask": RAGGED["mask"]}),
+    "a term for each tap": ("cpu", plain.Windows, "fold_each_tap", "pool:logsumexp", (2, 11, 12, 3), {"window": 2, "padding": 1}),
     "quantiles in turns": ("gpu", table, "cell_in_turns", "pool:quantile", (2, 21, 26, 1), {"window": 3, **SLIDING, **RAGGED, "q": list(np.arange(19) / 32)}),
     "network": ("cpu", ranking, "_ranked", "pool:quantile", (2, 21, 26, 1), {"window": 4, **SLIDING, **RAGGED}),
     "bisection": ("cpu", ranking.Bisection, "scatter", "pool:quantile", (2, 21, 26, 1), {"window": (3, 19), **SLIDING, **RAGGED}),
@@ -81,7 +85,7 @@ PATHS = {
     "sorting few windows": ("cpu", chunks.Chunks, "_plans", "median_pool", (1, 90, 1), {"window": 60, "strides": 1}),
     "sorting blocks": ("cpu", chunks.Chunks, "spread", "median_pool", (70, 900, 1), {"window": 300}),
     "counting": ("cpu", selection.Counting, "located", "reduce:quantile", (2, 21, 26), {"axis": 1, **RAGGED}),
-    "taps in turns": ("cpu", sweeps.Sweep, "_in_turns", "max_pool", (2, 21, 26, 1), {"window": 9, "footprint": np.tri(9, k=3, dtype=int), **SLIDING}),
+    "taps in turns": ("cpu", sweeps.Sweep, "_in_turns", "max_pool", (2, 21, 26, 1), {"window": 15, "footprint": np.tri(15, k=3, dtype=int), **SLIDING}),
     "taps far apart": ("cpu", filters.SparseFilters, "add_back", "avg_pool", (2, 500, 2), {"window": 64, "strides": 16, "padding": "same", "tap_weights": np.float32(np.arange(64) % 5)}),
     "a footprint far apart": ("gpu", filters.SparseFilters, "_merged", "max_pool", (2, 31, 26, 1), {"window": 11, "strides": 3, "padding": 2, "footprint": np.tri(11, k=3, dtype=int)}),
     "GPU patches": ("gpu", patches, "_in_rows", "sliding_windows", (2, 11, 12, 3), STEM | {"dilation": (2, 1)}),

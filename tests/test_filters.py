@@ -15,7 +15,7 @@ import jaxops
 import jaxops.linen
 import jaxops.nnx
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
 LOPSIDED = np.array([[1, 0, 0, 1], [1, 1, 0, 0], [0, 1, 0, 1]], bool)

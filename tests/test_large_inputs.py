@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from compare import assert_close, under_each_method
 from generate import normal
+from test_native import ALL, raw
 
 import jaxops
 
@@ -117,3 +118,25 @@ def test_the_program_of_a_segment_product_does_not_grow():
         return step.lower(*specs).as_text().count("\n")
 
     assert lines(10**6) <= 1.1 * lines(100)
+
+
+def after_a_spike(length, columns):
+    x = np.full((length, columns), 0.337, np.float32)
+    x[0] = 1e6
+    return x, np.float64(x[:, 0]).var()
+
+
+@pytest.mark.parametrize("columns", [1, 4, 9])
+def test_a_very_long_segment_that_starts_with_a_spike(columns):
+    """With so many segments, a kernel takes all the elements in one chunk."""
+    x, expected = after_a_spike(2**22, columns)
+    y = jaxops.segment_var(x, np.zeros(len(x), np.int32), len(x) // 8)
+    assert_close(y[0], [expected] * columns)
+
+
+@pytest.mark.skipif(not jaxops.has_native_kernels(), reason="it calls a kernel")
+def test_many_very_long_axes_that_start_with_a_spike():
+    """So many rows need no chunks to fill the threads. The kernel reads one row for them all."""
+    x, expected = after_a_spike(2**22, 1)
+    (y,) = raw("moments", "axes", [x[None], ALL], [((256, 1, 1), "float32")], length=len(x))
+    assert_close(y.ravel(), [expected] * 256)

@@ -13,7 +13,7 @@ from generate import generator, pick, seeds
 import jaxops
 from jaxops._kernels.core.settings import forced_method
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 LENGTH = 2100
 # The shape of the series beside one another, and the axis of their steps.

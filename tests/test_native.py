@@ -91,6 +91,20 @@ CALLS = {
         segments(900, 300) | {"ddof": 3, "empty": 7.0},
     ),
     "sliding maxima": ("max_pool", (3, 1500, 3), {"window": 21, **ROLLING}),
+    **{
+        f"rolling {reduction}": (
+            name,
+            shape,
+            {"window": 21, "min_count": 17, "empty": 2, **ROLLING} | more,
+        )
+        for reduction, name, shape in [
+            ("sums", "sum_pool", (3, 1500, 1)),
+            ("means", "avg_pool", (1, 4500, 1)),
+            ("minima", "min_pool", (2, 700, 3)),
+        ]
+        for more in [{"mask": RNG.random(shape) < 0.85}]
+    },
+    "sliding quantiles": ("pool:quantile", (2, 900, 1), {"window": 70, "q": 0.3, **ROLLING}),
     "sliding weighted variances": (
         "var_pool",
         (3, 1500, 1),
@@ -171,7 +185,7 @@ def test_the_library_is_there():
     ],
 )
 @pytest.mark.parametrize("case", CALLS)
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.usefixtures("compiled_plainly")
 def test_a_kernel(case, masked, dtype):
     name, x, options = call_of(case, masked, dtype)
     with jax.enable_x64(dtype == "float64"):
@@ -246,6 +260,35 @@ def test_the_backward_pass_of_a_long_window_is_one_kernel(reduction):
     assert kernels_of(gradient, x, x) == ["max" if reduction == "max" else "moments"]
 
 
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "min"])
+def test_a_rolling_statistic_with_gaps_is_one_pass(reduction):
+    def rolling(x):
+        return jaxops.rolling(x, reduction, 50, min_count=9)
+
+    program = jax.jit(rolling).lower(np.ones(5000, "float32")).compile()
+    assert re.findall(r'kernel = \\?"(\w+)', program.as_text()) == [reduction]
+    assert program.memory_analysis().temp_size_in_bytes < 2 * 4 * 5000
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 70_001, 1), (7, 300, 1), (131, 33, 1), (2, 777, 35), (3, 5, 1031)]
+)
+@pytest.mark.parametrize("reduction", ["max", "min"])
+def test_the_extremes_of_axes_with_nan_of_either_sign(reduction, shape):
+    rng = generate.generator(reduction)
+    specials = np.uint32(
+        [0x7F800001, 0xFF800001, 0x7FFFFFFF, 0xFFFFFFFF, 0x7F800000, 0xFF800000]
+    ).view("float32")
+    results = [((shape[0], 1, shape[2]), "float32")]
+    for level in (-9, 0, 9):
+        for special in (level, *specials):
+            x = rng.standard_normal(shape, np.float32) + level
+            x[-1, generate.pick(rng, [0, -1, shape[1] // 2]), -1] = special
+            (y,) = raw(reduction, "axes", [x, ALL], results, length=shape[1])
+            with np.errstate(invalid="ignore"):
+                np.testing.assert_array_equal(y, getattr(x, reduction)(1, keepdims=True))
+
+
 def test_the_median_of_subnormal_numbers():
     x = RNG.permutation(np.arange(1, 4098, dtype=np.int32)).view(np.float32)
     median = functools.partial(jaxops.reduce, reduction="median", method="lower")
@@ -256,7 +299,7 @@ def test_the_median_of_subnormal_numbers():
 @pytest.mark.parametrize("p", [2, 3])
 @pytest.mark.parametrize("shape", [(70_000, 1), (900, 43)])
 @pytest.mark.parametrize("name", ["segment_reduce:lp", "segment_reduce:gem"])
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.usefixtures("compiled_plainly")
 def test_powers_of_segments_at_any_scale(name, shape, p):
     rng, options = generate.generator(name), segments(shape[0], 5) | {"p": p}
     options |= {"eps": 1e-37} if "gem" in name else {}
@@ -439,6 +482,7 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
         ("need rows", "moments", "axes", [X, ALL], [((1,), "float32")], {}),
         ("does not broadcast", "moments", "axes", [X, ALL], ONE_FLOAT, {"length": 9}),
         ("no positions", "moments", "axes", [X[:, :0], ALL], ONE_FLOAT, {"length": 0}),
+        ("do not suit", "max", "axes", [X[:, :1], ALL], ONE_FLOAT, {}),
         ("one output", "moments", "axes", [X, ALL], [((1, 2, 1), "float32")], {}),
         ("differ in shape", "moments", "axes", [X, ALL], [*ONE_FLOAT, ((1, 1, 2), "float32")], {}),
         ("too many results", "moments", "axes", [X, ALL], ONE_FLOAT * 9, {}),

@@ -23,7 +23,7 @@ from jaxops._kernels.reductions import table
 from jaxops._kernels.reductions.record import Option, Reduction
 from jaxops._plan import arguments
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 IDS = np.array([0, 1, 0, 3, 3, 0, 1, -1, 3, 0, 1, 3])
 # Each call on 12 elements, and the elements of its groups.

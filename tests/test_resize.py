@@ -90,7 +90,7 @@ def test_a_position_far_along_an_axis_keeps_its_fraction():
         {"method": "cubic", "antialias": True},
     ],
 )
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.usefixtures("compiled_plainly")
 def test_taps_that_the_program_places(monkeypatch, length, size, options):
     monkeypatch.setattr(resampling_taps, "MAX_LISTED_TAPS", 0)
     jax.clear_caches()

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 import jaxops
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = pytest.mark.usefixtures("compiled_plainly")
 
 NAN = np.nan
 METHODS = "plain", "cpu", "native"

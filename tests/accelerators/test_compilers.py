@@ -63,21 +63,11 @@ def test_a_resnet_stem_on_tpu():
 
 # Forward and in training, for the ops that cost more than they should. The manual says why.
 OVER_THEIR_LIMIT = {
-    "mean_uneven_bins": (1.4, 1.5),
     "median_window9s1": (1.25, 1.5),
-    "mode_last": (1.4, 1.25),
-    "mode_middle": (1.5, 1.25),
-    "mode_segments": (1.4, 1.25),
     "overlap_add": (1.25, 1.4),
     "roi_align": (1.5, 1.25),
-    "unpool": (1.8, 1.25),
-}
-# An accurate sum over segments may cost 1.5 times a bare scatter. These are over their limit by it.
-OVER_THEIR_LIMIT |= {
     "sum_segments": (1.5, 1.25),
-    "var_segments": (2.3, 2.25),
-    "std_segments": (2.3, 2.25),
-    "cov_segments": (2.5, 2.25),
+    "unpool": (1.8, 1.25),
 }
 
 

@@ -113,7 +113,7 @@ def multiply_divide(x: Any, factor: Any, divisor: Any, most: int) -> tuple[Any, 
     The factor and the divisor are both ints or both traced.
     """
     if not isinstance(x, Array):
-        return tuple(map(np.int32, divmod(int(x) * factor, divisor)))
+        return tuple(map(np.int32, divmod(np.int64(x) * factor, divisor)))
     if isinstance(factor, int) and most * factor <= MAX_SIZE:
         return lax.div(x * factor, np.int32(divisor)), lax.rem(x * factor, np.int32(divisor))
     quotient = rest = jnp.zeros_like(x)

@@ -40,6 +40,8 @@ MAX_LISTED_POSITIONS = 4096
 
 # A filter of more taps than this goes through them in turns, or it would compile for seconds.
 MAX_UNROLLED_TAPS = 49
+# A plain max or min compiles faster, and runs up to twice as fast if it is not taken in turns.
+MAX_UNROLLED_COMPARISONS = 128
 # A turn passes over the whole input, whatever the stride. From this one on, copying the windows of
 # such a filter out is less work.
 COPIED_FILTER_STRIDE = 8
@@ -57,8 +59,10 @@ NATIVE_ELEMENTS = 256
 NATIVE_SEGMENTS_PER_ELEMENT = 2
 # Along a shorter axis, setting up each vector of series costs more than XLA's loop does.
 NATIVE_AXIS = 16
-# Along prefixes that takes a microsecond. The heavier the merge, the shorter the axis that repays
-# it.
+# A max over axes needs this many neighbours in memory to compare at once.
+NATIVE_COMPARED_RUN = 32
+# Along prefixes, setting up a vector takes a microsecond. The heavier the merge, the shorter the
+# axis that repays it.
 NATIVE_PREFIXES = {"sum": 96, "max": 96, "min": 96, "mean": 32, "moments": 16}
 # A kernel costs the same for any window. It wins once each element is in this many windows.
 NATIVE_READS = 8

@@ -1,6 +1,6 @@
 """The uneven bins of an adaptive pool as a kind of group."""
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +16,7 @@ from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.partitions import AxisGroups
 from jaxops._kernels.methods.bins import bin_edges, bin_positions
 from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import known, tap_axes
+from jaxops._plan.sizes import known, resized, tap_axes
 
 
 class BinGroups(Grouping):
@@ -27,8 +27,11 @@ class BinGroups(Grouping):
             return super().count(dtype)
         old, new = self.plan.shape, self.plan.output_shape
         edges = {a: bin_edges(old[a], new[a]) for a in self.plan.axes if old[a] != new[a]}
-        widths = [along((b - a).astype(dtype), axis, len(old)) for axis, (a, b) in edges.items()]
-        return functools.reduce(jnp.multiply, widths)
+        widths = [
+            (b - a).astype(dtype).reshape(resized((1,) * len(old), {axis: -1}))
+            for axis, (a, b) in edges.items()
+        ]
+        return jnp.asarray(math.prod(widths))
 
     def as_partition(self, function: Callable[[Any, Any], Any], x: Any) -> Any:
         """Bins share so few elements that all can be copied at once."""

@@ -262,7 +262,7 @@ def _summary(
     elements: Elements,
     finish: Callable[[Parts, Callable[[], Array], Any], Any] | None = None,
 ) -> Any:
-    """From a compiled kernel if there is one, else in two passes if it can, else by merging.
+    """By the method's own way if it has one, else in two passes if it can, else by merging.
 
     Given `finish(summary, count, here)`, it returns only what that gives. The summary then need not
     be stored.
@@ -294,7 +294,7 @@ def _summary(
             return walk.fold_for_one_result(monoid, of_some, lifted, *arrays)
         return of_parts(walk.fold(monoid, lifted, *arrays))
 
-    if parts := method.compiled_parts(statistic, elements):
+    if parts := method.parts_at_once(statistic, elements):
         return of_parts(parts)
     return _with_exact_reads(statistic, method, elements, merged)
 

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.indexing import along, as_index, positions, surrounded
 from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.core.targets import Target
-from jaxops._kernels.core.thresholds import FORM_CHUNK_COPIES
+from jaxops._kernels.groups.at_once import AtOnce
 from jaxops._kernels.groups.copying import Cut
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.partitions import AxisGroups
@@ -36,6 +37,14 @@ class WindowGroups(Grouping):
         """Windows of padding alone are empty, and would cost memory to copy out."""
         plan, margins = self.plan.without_idle_windows()
         return replace(self, plan=plan), x, functools.partial(with_idle_windows, margins)
+
+    def at_once(self, name: str, x: Array, y: Array) -> Array:
+        """A long window with gaps takes several passes to reduce, and as many again to count."""
+        *others, longest = sorted(w.size for w in self.plan.windows)
+        is_series = longest >= thresholds.NATIVE_READS and all(size == 1 for size in others)
+        if self.mask is None or self.weights is not None or not is_series:
+            return y
+        return AtOnce(name, self.min_count)(self.plan, y, x, self.mask, jnp.asarray(self.empty))
 
     def count(self, dtype: DTypeLike = np.float32) -> Array:
         return super().count(dtype) if self.mask is not None else self._taps(np.dtype(dtype))
@@ -95,7 +104,7 @@ def over_copies(groups: Grouping, plan: WindowPlan, function: Callable[..., Any]
 
     Each pooled axis becomes an axis of windows, with an axis of their taps behind it.
     """
-    chunks = Chunks(plan, _DifferentiableCutter, FORM_CHUNK_COPIES, Target.current())
+    chunks = Chunks(plan, _DifferentiableCutter, thresholds.FORM_CHUNK_COPIES, Target.current())
 
     def of_chunk(rows: ReducePlan, copies: Any, exists: Array | None) -> Any:
         arrays, mask = copies

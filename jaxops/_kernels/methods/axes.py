@@ -99,14 +99,7 @@ class Axes(Partition[ReducePlan]):
         parts = jnp.broadcast_arrays(*(full_along(p, arrays[0].shape, axes) for p in term(*arrays)))
         blank = monoid.blank(tuple(parts))
         if isinstance(monoid, Op):
-
-            def reduce(op: Op, x: Array) -> Array:
-                return lax.reduce(x, op.identity(x.dtype), op.combine, axes)
-
-            # The step in which several devices merge their maxima drops NaN on every version of
-            # JAX.
-            guarded = keeping_nan if self.target.shards > 1 else self.by_builtin
-            reduced = [guarded(reduce, monoid, part) for part in parts]
+            reduced = [self.builtin(monoid, part) for part in parts]
         elif len(parts) > 1:
             reduced = lax.reduce(tuple(parts), blank, lambda *pair: monoid.merge(pair), axes)
         else:
@@ -120,6 +113,15 @@ class Axes(Partition[ReducePlan]):
             y, seen = lax.reduce((*parts, seen), (*blank, False), merge, axes)
             reduced = [jnp.where(seen, y, *blank)]
         return tuple(y.reshape(resized(parts[0].shape, dict.fromkeys(axes, 1))) for y in reduced)
+
+    def builtin(self, op: Op, x: Array) -> Array:
+        """XLA's own `reduce`, but with any NaN that it would drop."""
+
+        def reduce(op: Op, x: Array) -> Array:
+            return lax.reduce(x, op.identity(x.dtype), op.combine, self.plan.axes)
+
+        # The step in which several devices merge their maxima drops NaN on every version of JAX.
+        return (keeping_nan if self.target.shards > 1 else self.by_builtin)(reduce, op, x)
 
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return parts

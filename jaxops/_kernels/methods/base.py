@@ -107,6 +107,10 @@ class Reducer(Method[G]):
         """Whether, over a partition, this statistic is found in two passes and not by merging."""
         return statistic.has_two_passes
 
+    def parts_at_once(self, statistic: Statistic, elements: Elements) -> Parts | None:
+        """What merging would give, if this method has a way of its own, such as a kernel."""
+        return None
+
     # A method that has no compiled kernel for the statistic, or none that suits, gives `None`.
 
     def compiled_result(
@@ -114,8 +118,10 @@ class Reducer(Method[G]):
     ) -> Array | None:
         return None
 
-    def compiled_parts(self, statistic: Statistic, elements: Elements) -> Parts | None:
-        """What merging would give."""
+    def compiled_with_gaps(
+        self, name: str, x: Array, mask: Array, min_count: int, empty: Array
+    ) -> Array | None:
+        """The same for a sum, a mean, a max or a min."""
         return None
 
     def compiled_mode(self, x: Array, mask: Array | None) -> Array | None:

@@ -34,17 +34,17 @@ from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import ceil_div, resized, tap_axes
 
 
-def bin_edges(length: int, count: int) -> tuple[Array, Array]:
-    """Where each bin starts and stops."""
-    if count <= MAX_LISTED_POSITIONS:  # a GPU would launch a kernel to work each of them out
-        edges = np.arange(count + 1, dtype=np.int64) * length
-        firsts, lasts = edges[:-1] // count, -(-edges[1:] // count)
-        return jnp.asarray(firsts, np.int32), jnp.asarray(lasts, np.int32)
-    i, (whole, fraction) = positions(count), divmod(length, count)
+def bin_edges(length: int, count: int) -> tuple[Any, Any]:
+    """Where each bin starts and stops. A few are constants, for which a GPU needs no launch."""
+    i, (whole, fraction) = _numbers(count), divmod(length, count)
     starts, rest = multiply_divide(i, fraction, count, count)
     starts += i * whole
     overhang = (rest > -fraction).astype(np.int32) + (rest > count - fraction).astype(np.int32)
     return starts, starts + whole + overhang
+
+
+def _numbers(count: int) -> Any:
+    return np.arange(count, dtype=np.int32) if count <= MAX_LISTED_POSITIONS else positions(count)
 
 
 def widest_bin(length: int, count: int) -> int:
@@ -54,8 +54,10 @@ def widest_bin(length: int, count: int) -> int:
 def bin_positions(length: int, count: int) -> tuple[Array, Array]:
     """A row of positions for each bin, as long as the widest, and which of them it holds."""
     starts, stops = bin_edges(length, count)
-    at = starts[:, None] + positions(widest_bin(length, count))[None]
-    return jnp.minimum(at, length - 1), at < stops[:, None]
+    width = widest_bin(length, count)
+    taps = _numbers(width) if count * width <= MAX_LISTED_POSITIONS else positions(width)
+    at = starts[:, None] + taps[None]
+    return jnp.asarray(at.clip(max=length - 1)), jnp.asarray(at < stops[:, None])
 
 
 def own_parts(_: Array, *parts: Array) -> Parts:
@@ -184,11 +186,17 @@ class GpuBins(Bins):
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         if not self._shrinks():
             return super().spread(monoid, parts)
-        return Bins(self.plan, self.target.with_barrier()).spread(
-            monoid,
-            parts,
-            # An element is in at most two bins along each axis, so one launch can read them all.
-        )
+        # An element is in at most two bins along each axis, so one launch can read them all.
+        reads = [parts]
+        for axis in self.resized_axes():
+            firsts, stops = bin_edges(self.plan.output_shape[axis], self.plan.shape[axis])
+            is_shared = along(firsts + 1 < stops, axis, len(self.plan.shape))
+            own, later = (
+                [tuple(take(y, at, axis) for y in some) for some in reads]
+                for at in (firsts, stops - 1)
+            )
+            reads = own + [blanked(monoid, some, is_shared) for some in later]
+        return monoid.merge(reads)
 
 
 class TpuBins(Bins):

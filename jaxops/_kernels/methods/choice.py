@@ -68,7 +68,7 @@ CLASSES: dict[type, tuple[type[Method[Any]], ...]] = {
         prefixes.XlaPrefixes,
     ),
     PadPlan: (borders.Borders, borders.CpuBorders, borders.Borders, borders.Borders),
-    PatchPlan: (patches.Patches, patches.Patches, patches.GpuPatches, patches.Patches),
+    PatchPlan: (patches.Patches, patches.CpuPatches, patches.GpuPatches, patches.Patches),
     RegionPlan: (regions.Regions, regions.CpuRegions, regions.GpuRegions, regions.TiledRegions),
     ResizePlan: (resampling.Resampler, resampling.CpuResampler, *[resampling.Resampler] * 2),
 }

@@ -19,11 +19,10 @@ from jaxops._kernels.core.indexing import (
     pad_axis,
     positions,
     split_axis,
-    take,
 )
 from jaxops._kernels.core.monoids import Op, added
 from jaxops._kernels.core.thresholds import MAX_COVERS, MAX_FUSED_ROWS
-from jaxops._kernels.methods.base import Method
+from jaxops._kernels.methods.base import CpuMethod, Method
 from jaxops._kernels.methods.windows.taps import spanned, unspanned
 from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.sizes import ceil_div, interleaved, known, tap_axes
@@ -63,7 +62,7 @@ class Patches(Method[PatchPlan]):
         if not known(w.length) or w.lo or w.span > w.length:
             # Every tap that leaves the input reads one of these two zeros.
             x, at = pad_axis(x, 0, 1, 1, w.axis), at + (1 - as_index(w.lo))
-        return take(x, at.ravel(), w.axis)
+        return self.read(x, at.ravel(), w.axis)
 
     def overlap_axis(self, x: Array, w: Window) -> Array:
         """Each element looks up its taps, so the order of the sum is fixed."""
@@ -83,7 +82,7 @@ class Patches(Method[PatchPlan]):
         lands &= (window >= 0) & (window < as_index(w.outputs))
 
         def read(index: Array, lands: Array) -> Array:
-            return Op.SUM.masked(take(x, index, w.axis), along(lands, w.axis, x.ndim))
+            return Op.SUM.masked(self.read(x, index, w.axis), along(lands, w.axis, x.ndim))
 
         index = window * w.size + tap
         if covers <= MAX_COVERS:
@@ -95,6 +94,10 @@ class Patches(Method[PatchPlan]):
 def _past_the_last(start: Array, w: Window, spacing: int) -> Array:
     """How many windows do not exist, going back by `spacing` from the one at `start`."""
     return jnp.maximum(-((w.outputs - 1 - start // w.stride) // spacing), 0)
+
+
+class CpuPatches(Patches):
+    read = CpuMethod.read
 
 
 class GpuPatches(Patches):

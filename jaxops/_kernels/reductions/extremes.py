@@ -24,6 +24,7 @@ def _extreme(op: Op) -> Reduction:
         op.identity,
         numbers_elements="in derivatives",
         gives_default_empty=True,
+        at_once=op.value,
     )
 
 

@@ -11,19 +11,49 @@ from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import own_dtype, widened
 from jaxops._kernels.core.monoids import Op, added
+from jaxops._kernels.core.settings import is_portable
 from jaxops._kernels.core.thresholds import MAX_COMPARED
+from jaxops._kernels.groups.extremes import AtWinners
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.groups.partitions import Partition
+from jaxops._kernels.methods import choice
 from jaxops._kernels.methods.base import GroupPlan, Reducer
+from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
 from jaxops._kernels.reductions.record import direct
 from jaxops._kernels.routines.barriers import materialize
 from jaxops._kernels.routines.primitive import Routine, Spec
+from jaxops._plan.windows import WindowPlan
 
 
 def _mode(groups: Grouping, x: Array) -> Array:
     # XLA might compute two equal elements in different ways, and round them apart.
-    return groups.as_partition(_of_partition, materialize(x))
+    x = materialize(x)
+    if _is_one_stage(groups.plan):
+        tap = _Tap()(groups.plan, lax.stop_gradient(x), groups.mask)
+        return AtWinners()(groups.plan, x, (tap,), None)
+    return groups.as_partition(_of_partition, x)
+
+
+def _is_one_stage(plan: GroupPlan) -> bool:
+    """Such small windows need not be copied out. Their mode is a winner, like their max."""
+    if not isinstance(plan, WindowPlan) or is_portable() or plan.taps > MAX_COMPARED:
+        return False
+    return len(choice.plain_method(plan).winner_types()) == 1
+
+
+@dataclass(frozen=True)
+class _Tap(Routine[WindowPlan, Windows]):
+    """`(x, mask)` gives the number of the first tap that is each window's mode."""
+
+    def results(self, plan: WindowPlan, *_: Any) -> Spec:
+        return Spec(plan.pooled_shape, np.uint8)
+
+    def body(self, method: Windows, x: Array, mask: Array | None) -> Array:
+        tap = _by_pairs(method.one_by_one(x, mask))
+        return jnp.broadcast_to(
+            jnp.where(tap < 0, NO_WINNER, tap).astype(np.uint8), method.plan.pooled_shape
+        )
 
 
 def _of_partition(groups: Partition, x: Array) -> Array:
@@ -42,7 +72,13 @@ class _Position(Routine[GroupPlan, Reducer[Any]]):
         if members := groups.one_by_one((x, mask), MAX_COMPARED):
             return _by_pairs(members)
         found = method.compiled_mode(x, mask)
-        return _by_sorting(groups, x) if found is None else found
+        if found is not None:
+            return found
+        (mode,) = method.spread(Op.SUM, (_by_sorting(groups, x),))
+        is_mode = Op.SUM.masked((x == mode) | (x != x), mask)
+        return method.reduce(
+            Op.MIN, Op.MIN.masked, jnp.broadcast_to(groups.positions(), x.shape), is_mode
+        )
 
 
 def _by_pairs(members: list[tuple[Array, Array | None]]) -> Array:
@@ -65,14 +101,14 @@ def _by_pairs(members: list[tuple[Array, Array | None]]) -> Array:
 
 
 def _by_sorting(groups: Partition, x: Array) -> Array:
-    rows, values, origins = groups.in_order(x)
+    """The value of each mode."""
+    rows, values, _ = groups.in_order(x)
     (axis,), at = rows.plan.axes, rows.positions()
     is_new = (at == rows.expand(rows.min(at))) | (values != jnp.roll(values, 1, axis))
     starts = lax.cummax(jnp.where(is_new, at, 0), axis)  # of each run
     # The first of the longest runs wins, unless there is a NaN. Each of those is a run of its own.
     lengths = jnp.where(values != values, np.iinfo(np.int32).max, at - starts)
-    start, _ = rows.at_extreme(Op.MAX, lengths, starts)
-    return rows.at(start, origins).reshape(groups.plan.pooled_shape)
+    return rows.at_extreme(Op.MAX, lengths, values)[0].reshape(groups.plan.pooled_shape)
 
 
 MODE = direct(_mode, dtype=own_dtype, has_running_form=False)

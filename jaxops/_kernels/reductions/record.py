@@ -100,6 +100,8 @@ class Reduction:
     has_running_form: bool = False  # it can be taken over prefixes
     weights_are_frequencies: bool = False  # so a negative one is an error, or gives NaN
     is_direct: bool = False
+    # The name by which a method may find it at once with its count, if no option is set.
+    at_once: str | None = None
     # Whether the form gives the default `empty` for a group that has no elements.
     gives_default_empty: bool = False
     # Whether, for these groups, the form applies any `empty` and `min_count` itself.

@@ -69,7 +69,9 @@ def _product(groups: Grouping, x: Array) -> Array:
     return fold(Product(may_wrap), groups.without_empty(), x)
 
 
-SUM = arithmetic(_sum, {"weights": WEIGHTS}, sum_dtype, takes_tap_weights=True, takes_decay="any")
+SUM = arithmetic(
+    _sum, {"weights": WEIGHTS}, sum_dtype, takes_tap_weights=True, takes_decay="any", at_once="sum"
+)
 MEAN = arithmetic(
     _mean,
     {"weights": WEIGHTS, "count_include_pad": Option(False, arguments.flag, needs_windows=True)},
@@ -77,5 +79,6 @@ MEAN = arithmetic(
     applies_empty=_folds_mean,
     takes_tap_weights=True,
     takes_decay="not negative",
+    at_once="mean",
 )
 PRODUCT = arithmetic(_product, dtype=sum_dtype, empty=Op.PROD.identity)

@@ -90,6 +90,8 @@ def cell(
     def finished(y: Array, blank: Array, is_indices: bool) -> Array:
         y = jnp.broadcast_to(y, groups.plan.pooled_shape).astype(blank.dtype)
         y = y if live is None or reduction.applies_empty(groups) else jnp.where(live, y, blank)
+        if reduction.at_once and not any(options.values()):
+            y = groups.at_once(reduction.at_once, x, y)
         return restored(y, blank, is_indices)
 
     return jax.tree.unflatten(tree, map(finished, results, blanks, are_indices))

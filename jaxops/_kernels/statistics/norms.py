@@ -74,6 +74,10 @@ class PowerNorm(Statistic):
     # `reductions/norms.py` stores `x` beforehand for the exponents that need exact reads.
     needs_exact_reads, has_two_passes = False, True
 
+    def fits_doubles(self, elements: Elements) -> bool:
+        """Whether doubles hold the powers with no scale, as they do the cube of any float."""
+        return self.whole in (2, 3) and working_dtype(elements) == np.float32
+
     def powers(self, elements: Elements) -> Powers:
         return AnyPowers(elements.parameter) if self.whole is None else WholePowers(self.whole)
 

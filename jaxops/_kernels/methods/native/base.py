@@ -56,13 +56,9 @@ class Native(Reducer[Any]):
         )
 
     def kernel_for(self, statistic: Statistic, elements: Elements) -> str | None:
-        kernel, (dtype, *others) = (
-            KERNELS.get(type(statistic)),
-            {wide_dtype(x.dtype) for x in jax.tree.leaves(elements.x)},
-        )
-        if isinstance(statistic, PowerNorm) and (
-            statistic.whole not in (2, 3) or dtype != np.float32
-        ):
+        kernel = KERNELS.get(type(statistic))
+        dtype, *others = {wide_dtype(x.dtype) for x in jax.tree.leaves(elements.x)}
+        if isinstance(statistic, PowerNorm) and not statistic.fits_doubles(elements):
             return None
         return kernel if kernel and not others and self.suits(kernel, dtype) else None
 
@@ -70,12 +66,18 @@ class Native(Reducer[Any]):
         self, statistic: Statistic, elements: Elements, min_count: int, empty: Array | None
     ) -> Array | None:
         kernel = self.kernel_for(statistic, elements)
-        # The kernel takes one number for `empty`, and says so if a `vmap` brings it more.
-        if kernel not in FINISHING or empty is None or hasattr(empty, "batch_dim"):
+        if kernel not in FINISHING or empty is None:
             return None
-        dtype, rank = wide_dtype(elements.first.dtype), len(self.plan.shape)
-        arrays = arrays_of(elements) | {"empty": empty.astype(dtype).reshape((1,) * rank)}
-        return self.call(kernel, [dtype], arrays, **formula_of(statistic, elements, min_count))[0]
+        formula = formula_of(statistic, elements, min_count)
+        return self.finished(kernel, arrays_of(elements), empty, **formula)
+
+    def finished(self, kernel: str, arrays: Any, empty: Array, **formula: float) -> Array | None:
+        # The kernel takes one number for `empty`, and a `vmap` may bring more.
+        if hasattr(empty, "batch_dim"):
+            return None
+        dtype, rank = arrays["x"].dtype, len(self.plan.shape)
+        arrays = arrays | {"empty": empty.astype(dtype).reshape((1,) * rank)}
+        return self.call(kernel, [dtype], arrays, **formula)[0]
 
     def compiled_mode(self, x: Array, mask: Array | None) -> Array | None:
         x = x.astype(np.int32) if x.dtype.kind in "biu" and x.dtype.itemsize < 4 else widened(x)
@@ -83,7 +85,7 @@ class Native(Reducer[Any]):
             return None
         return self.call("mode", [np.int32], {"x": x, "mask": mask})[0]
 
-    def compiled_parts(self, statistic: Statistic, elements: Elements) -> Parts | None:
+    def parts_at_once(self, statistic: Statistic, elements: Elements) -> Parts | None:
         kernel, dtype = self.kernel_for(statistic, elements), wide_dtype(elements.first.dtype)
         if kernel is None:
             return None

@@ -12,6 +12,7 @@ from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.dtypes import wide_dtype, widened
 from jaxops._kernels.core.indexing import with_rank
 from jaxops._kernels.core.monoids import Monoid, Op, Parts
+from jaxops._kernels.core.workarounds import DROPS_NAN
 from jaxops._kernels.methods.axes import CpuAxes
 from jaxops._kernels.methods.base import Operand, Winners
 from jaxops._kernels.methods.native import library
@@ -22,6 +23,8 @@ from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.schedule import is_innermost, trimmed
 from jaxops._kernels.methods.windows.tiles import CpuTiles
 from jaxops._kernels.statistics.base import Elements, Statistic
+from jaxops._kernels.statistics.means import Mean
+from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.windows import Window
 
 
@@ -33,9 +36,18 @@ class NativeAxes(Native, CpuAxes):
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
         length = math.prod(self.plan.shape[axis] for axis in self._span())
         are_neighbours = all(self.plan.pooled_shape[axis] == 1 for axis in self._span())
-        least = {"select": 2, "mode": 2} | dict.fromkeys(
-            ("product", "moments"), thresholds.NATIVE_AXIS
-        )
+        if kernel in ("max", "min"):
+            columns = math.prod(self.plan.shape[self._span().stop :])
+            fills_vectors = (length if columns == 1 else columns) >= thresholds.NATIVE_COMPARED_RUN
+            return (
+                DROPS_NAN
+                and dtype == np.float32
+                and are_neighbours
+                and fills_vectors
+                and length > 1
+            )
+        least = dict.fromkeys(("product", "moments"), thresholds.NATIVE_AXIS)
+        least |= {"select": 2, "mode": 2}
         return are_neighbours and length >= least.get(kernel, math.inf)
 
     def kernel_for(self, statistic: Statistic, elements: Elements) -> str | None:
@@ -48,6 +60,13 @@ class NativeAxes(Native, CpuAxes):
     def call(self, kernel: str, *arguments: Any, **attributes: Any) -> Parts:
         shapes = self.plan.shape, self.plan.pooled_shape
         return library.call(kernel, "axes", self._span(), shapes, *arguments, **attributes)
+
+    def builtin(self, op: Op, x: Array) -> Array:
+        """The kernel takes the place of two passes. Like them, it reads an array that is stored."""
+        own = NativeAxes(ReducePlan(x.shape, self.plan.axes), self.target)
+        if not own.suits(op.value, x.dtype):
+            return super().builtin(op, x)
+        return own.call(op.value, [x.dtype], {"x": x})[0].squeeze(self.plan.axes)
 
 
 class NativeSegments(Native, CpuSegments):
@@ -119,15 +138,25 @@ class NativeWindows(Native, CpuWindows):
             return False
         if kernel == "select":
             return w.size >= thresholds.NATIVE_SELECTION_TAPS
-        if (
-            not thresholds.NATIVE_READS * w.stride
-            <= w.size
-            <= min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
-        ):
+        longest = min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
+        if not thresholds.NATIVE_READS * w.stride <= w.size <= longest:
             return False
-        # A max has only a backward kernel. Across several channels, XLA's vectorised loops beat it.
-        is_extreme = kernel in ("max", "min") and is_innermost(self.plan.shape, w.axis)
-        return kernel == "moments" or (is_extreme and dtype != np.int32)
+        # Across several channels, XLA's vectorised loops beat the lighter kernels.
+        is_light = kernel in ("sum", "mean", "max", "min") and dtype != np.int32
+        return kernel == "moments" or (is_light and is_innermost(self.plan.shape, w.axis))
+
+    def kernel_for(self, statistic: Statistic, elements: Elements) -> str | None:
+        """The kernel for a mean takes no weights, and is reached by `compiled_with_gaps`."""
+        return None if isinstance(statistic, Mean) else super().kernel_for(statistic, elements)
+
+    def compiled_with_gaps(
+        self, name: str, x: Array, mask: Array, min_count: int, empty: Array
+    ) -> Array | None:
+        if wide_dtype(x.dtype) != np.float32 or not self.suits(name, wide_dtype(x.dtype)):
+            return None
+        return self.finished(
+            name, {"x": widened(x), "mask": mask}, empty, min_count=float(min_count)
+        )
 
     def call(self, kernel: str, *arguments: Any, shape: Any = None, **attributes: Any) -> Parts:
         w, shapes = cast(Window, self.window), (self.plan.shape, shape or self.plan.pooled_shape)
@@ -164,11 +193,11 @@ class NativeWindows(Native, CpuWindows):
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
         y, winners = super().arg_extremes(op, x, mask)
+        if not self._pulls(op.value, wide_dtype(x.dtype)):
+            return y, winners
         # The compiled backward pass finds the winners again. Unless the indices are wanted, nothing
         # then reads these, and XLA drops the work of finding them.
-        return self.extremes(op, x, mask) if self._pulls(
-            op.value, wide_dtype(x.dtype)
-        ) else y, winners
+        return self.extremes(op, x, mask), winners
 
     def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         if operand is None or not self._pulls(op.value, wide_dtype(operand.x.dtype)):
@@ -203,6 +232,11 @@ class NativePrefixes(Native, CpuPrefixes):
             **flags | attributes,
         )
 
+    @property
+    def _transposed(self) -> dict[str, float]:
+        """The attributes that make a sum its own backward pass."""
+        return {"reverse": float(not self.plan.reverse), "act_after": 1.0}
+
     def _sums(self, x: Array, mask: Array | None, **attributes: float) -> Array:
         arrays = arrays_of(Elements(x, mask, decay=self.decay))
         return self.call("sum", [wide_dtype(x.dtype)], arrays, **attributes)[0]
@@ -221,15 +255,13 @@ class NativePrefixes(Native, CpuPrefixes):
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         if monoid is not Op.SUM or not all(self.suits("sum", part.dtype) for part in parts):
             return super().spread(monoid, parts)
-        back = {"reverse": float(not self.plan.reverse), "act_after": 1.0}
-        return tuple(self._sums(part, None, **back) for part in parts)
+        return tuple(self._sums(part, None, **self._transposed) for part in parts)
 
     def scatter_winners(self, op: Op, winners: Winners, g: Array, operand: Operand | None) -> Array:
         if self.plan.resets is not None or not self.suits("sum", wide_dtype(g.dtype)):
             return super().scatter_winners(op, winners, g, operand)
         arrays = {"x": widened(g), "winners": winners[0]}
-        back = {"reverse": float(not self.plan.reverse), "act_after": 1.0}
-        return self.call("sum", [wide_dtype(g.dtype)], arrays, **back)[0]
+        return self.call("sum", [wide_dtype(g.dtype)], arrays, **self._transposed)[0]
 
     def _extremes(self, op: Op, x: Array, mask: Array | None, *dtypes: Any) -> Parts:
         y, *winners = self.call(

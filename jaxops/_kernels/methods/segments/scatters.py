@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -27,10 +27,12 @@ from jaxops._kernels.core.thresholds import MAX_ADDED_IN_TURN
 from jaxops._kernels.core.workarounds import keeping_nan
 from jaxops._kernels.methods.axes import Partition, Sorted
 from jaxops._kernels.methods.base import CpuMethod, Winners
+from jaxops._kernels.methods.segments import doubles
 from jaxops._kernels.methods.segments.accumulators import Accumulators, has_long_segment
 from jaxops._kernels.methods.segments.logarithms import merged_factors
 from jaxops._kernels.methods.segments.runs import merged_runs
 from jaxops._kernels.statistics.base import Elements, Statistic
+from jaxops._kernels.statistics.moments import SecondMoment
 from jaxops._kernels.statistics.norms import PowerNorm
 from jaxops._kernels.statistics.products import Factors
 from jaxops._plan.segments import SegmentPlan
@@ -218,26 +220,22 @@ class GpuSegments(XlaSegments):
         with enable_x64(True):
             return merged_factors(self.add_each, monoid, parts, self.plan.most)
 
-    def compiled_parts(self, statistic: Statistic, elements: Elements) -> Parts | None:
-        """A double holds the cube of any float, so a norm needs no pass to find its scale first."""
-        if not isinstance(statistic, PowerNorm) or statistic.whole not in (2, 3):
+    def parts_at_once(self, statistic: Statistic, elements: Elements) -> Parts | None:
+        if isinstance(statistic, PowerNorm) and statistic.fits_doubles(elements):
+            with enable_x64(True):
+                return doubles.powers(self, cast(int, statistic.whole), elements.x)
+        are_floats = all(wide_dtype(x.dtype) == np.float32 for x in jax.tree.leaves(elements.x))
+        if not isinstance(statistic, SecondMoment) or statistic.has_weights or not are_floats:
             return None
-        if wide_dtype(elements.x.dtype) != np.float32:
-            return None
-        with enable_x64(True):
-            p = statistic.whole
-            total = self.reduce(Op.SUM, lambda x: abs(x.astype(np.float64)) ** p, elements.x)
-            # Any scale near the norm will do. This one is a power of two that a float can invert.
-            exponent = lax.bitcast_convert_type(total, np.int64) >> 52 & 0x7FF
-            exponent = jnp.clip((exponent - 1023) // p, -126, 126)
-            scale, unit = (
-                lax.bitcast_convert_type((e + 1023) << 52, np.float64)
-                for e in (exponent, -p * exponent)
-            )
-            return scale.astype(np.float32), (total * unit).astype(np.float32)
+
+        def moments(xs: Parts) -> Parts:
+            with enable_x64(True):
+                return doubles.moments(self, statistic.layout, elements.mask, xs)
+
+        return self.barrier.with_materialized(moments, elements.x)
 
     def add_long_segments(self, x: Array) -> Array:
         """A GPU adds doubles atomically at nearly the speed of floats, and that takes no launch."""
         with enable_x64(True):
-            doubles = np.result_type(x.dtype, np.float64)
-            return lax.convert_element_type(self.scatter(Op.SUM, x.astype(doubles)), x.dtype)
+            wide = x.astype(np.result_type(x.dtype, np.float64))
+            return lax.convert_element_type(self.scatter(Op.SUM, wide), x.dtype)

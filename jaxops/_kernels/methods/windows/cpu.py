@@ -50,6 +50,8 @@ class CpuWindows(CpuMethod[WindowPlan], Windows):
         return self._materialized(parts) if stalls else parts
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if self.suits_each_tap(monoid) and not self.plan.overlaps:
+            return self.fold_each_tap(monoid, term, arrays)
         if not isinstance(monoid, Op) or not self._suits_builtin(monoid):
             return super().fold(monoid, term, *arrays)
         builtin = XlaWindows(self.plan, self.target)

@@ -35,6 +35,10 @@ class Filters(Reducer[FilterPlan]):
     def sweep(self) -> Sweep:
         return Sweep(self.plan, self.target, self.unrolled)
 
+    def sweep_for(self, op: Op) -> Sweep:
+        """The sweep that does no more than merge."""
+        return self.sweep
+
     def place_dtype(self) -> np.dtype:
         return tap_dtype(self.plan.pool)
 
@@ -46,12 +50,10 @@ class Filters(Reducer[FilterPlan]):
 
     def _merged(self, op: Op, term: Term, x: Array) -> Array:
         """`term(tap number, x)` over each window."""
-        blank = op.identity(x.dtype)
-        start, x = (
-            self._full(widened(x), blank, self.plan.output_shape),
-            self.sweep.prepared(x, blank),
-        )
-        return self.sweep(lambda y, number, x: op.combine(y, *term(number, x)), start, x)
+        blank, sweep = op.identity(x.dtype), self.sweep_for(op)
+        start = self._full(widened(x), blank, self.plan.output_shape)
+        x = sweep.prepared(x, blank)
+        return sweep(lambda y, number, x: op.combine(y, *term(number, x)), start, x)
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         assert isinstance(monoid, Op)
@@ -117,6 +119,11 @@ class Filters(Reducer[FilterPlan]):
 class CpuFilters(CpuMethod[FilterPlan], Filters):
     extremes = Filters._folded_extremes
 
+    def sweep_for(self, op: Op) -> Sweep:
+        if op is Op.SUM:
+            return self.sweep
+        return Sweep(self.plan, self.target, thresholds.MAX_UNROLLED_COMPARISONS)
+
 
 class GpuFilters(GpuMethod[FilterPlan], Filters):
     extremes = Filters._folded_extremes
@@ -162,9 +169,9 @@ class SparseFilters(Filters):
     def _taps(self, rows: ReducePlan) -> tuple[Array, Array | None]:
         """The number of each tap of a chunk, and whether it is in the footprint."""
         numbers, footprint = flat_positions(rows.shape, rows.axes), self.plan.footprint
-        return numbers, None if footprint is None else jnp.reshape(
-            np.array(footprint), numbers.shape
-        )
+        if footprint is None:
+            return numbers, None
+        return numbers, jnp.reshape(np.array(footprint), numbers.shape)
 
     def _merged(self, op: Op, term: Term, x: Array) -> Array:
         def of_chunk(rows: ReducePlan, copies: Any, _: Any) -> Array:

@@ -7,11 +7,9 @@ import jax
 from jax import Array
 
 from jaxops._kernels.core import thresholds
-from jaxops._kernels.core.indexing import full_along
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term
 from jaxops._kernels.methods.base import GpuMethod
-from jaxops._kernels.methods.windows.schedule import Stage, one_stage, schedule
-from jaxops._kernels.methods.windows.taps import each_tap, read
+from jaxops._kernels.methods.windows.schedule import Stage, one_stage
 from jaxops._kernels.methods.windows.xla import XlaWindows
 from jaxops._plan.windows import WindowPlan
 
@@ -33,22 +31,9 @@ class GpuWindows(GpuMethod[WindowPlan], XlaWindows):
         return is_plain and (self._taps() <= thresholds.MAX_FUSED_TAPS or is_sparse)
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
-        """In a single stage, each tap takes the term by itself. XLA would store a shared one."""
-        steps = [step for chain in schedule(self.plan, overlap=False) for step in chain]
-        if isinstance(monoid, Op) or len(steps) != 1 or self.target.shards > 1:
-            return super().fold(monoid, term, *arrays)
-        leaves, structure = jax.tree.flatten(arrays)
-        inputs = tuple(full_along(a, self.plan.shape, self.plan.axes) for a in leaves)
-        blank = monoid.blank(jax.eval_shape(term, *arrays))
-
-        def of_tap(*elements: Array) -> Parts:
-            parts = term(*jax.tree.unflatten(structure, elements))
-            return tuple(full_along(part, elements[0].shape, self.plan.axes) for part in parts)
-
-        each = each_tap(steps[0].stage)
-        return monoid.merge_elements(
-            [read(self.target, taps, inputs, blank, of_tap) for taps in each]
-        )
+        if self.suits_each_tap(monoid):
+            return self.fold_each_tap(monoid, term, arrays)
+        return super().fold(monoid, term, *arrays)
 
     def takes_back(self, monoid: Monoid) -> bool:
         # Spreading sets the outputs a stride apart, and the window also visits the holes between

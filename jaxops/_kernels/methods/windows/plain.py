@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxops._kernels.core.dtypes import widened
 from jaxops._kernels.core.indexing import along, flat_positions, full_along, positions
 from jaxops._kernels.core.monoids import Monoid, Op, Parts, Term, blanked, ignores_repeats, select
+from jaxops._kernels.core.thresholds import MAX_STAGE_TAPS
 from jaxops._kernels.methods.base import Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.schedule import (
     Slide,
@@ -69,6 +70,30 @@ class Windows(Reducer[WindowPlan]):
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         return self.in_stages(monoid, self._parts(monoid, term, arrays), keeps_parts=True)
 
+    def suits_each_tap(self, monoid: Monoid) -> bool:
+        is_one_stage = sum(map(len, schedule(self.plan, overlap=False))) == 1
+        return is_one_stage and not isinstance(monoid, Op) and self.target.shards == 1
+
+    def fold_each_tap(self, monoid: Monoid, term: Term, arrays: Sequence[Any]) -> Parts:
+        """`fold` in one stage, where each tap takes the term by itself, so that none is stored."""
+        leaves, structure = jax.tree.flatten(arrays)
+        ((step,),) = filter(None, schedule(self.plan, overlap=False))
+        blank = monoid.blank(jax.eval_shape(term, *arrays))
+
+        def of_tap(*elements: Array) -> Parts:
+            parts = term(*jax.tree.unflatten(structure, elements))
+            return tuple(full_along(part, elements[0].shape, self.plan.axes) for part in parts)
+
+        def merged(inputs: Parts) -> Parts:
+            each = each_tap(step.stage, self.shifts)
+            return monoid.merge_elements(
+                [read(self.target, taps, inputs, blank, of_tap) for taps in each]
+            )
+
+        return self.each_part(
+            merged, tuple(full_along(a, self.plan.shape, self.plan.axes) for a in leaves)
+        )
+
     def in_stages(self, monoid: Monoid, parts: Parts, *, keeps_parts: bool) -> Parts:
         """Unless the parts are kept, the last stage can share one loop with what combines them."""
         elements, chains = parts, schedule(self.plan, overlap=ignores_repeats(monoid))
@@ -103,6 +128,22 @@ class Windows(Reducer[WindowPlan]):
                 parts = back(step.stage, parts)
             parts = monoid.merge([parts, *left_over]) if left_over else parts
         return parts
+
+    def count(self, mask: Array, dtype: np.dtype) -> Array:
+        """In several stages, narrow integers move a fraction of the memory that floats would."""
+        if self.target.portable or not MAX_STAGE_TAPS < self.plan.taps < 2**16:
+            return super().count(mask, dtype)
+        return super().count(mask, np.min_scalar_type(self.plan.taps)).astype(dtype)
+
+    def one_by_one(self, x: Array, mask: Array | None) -> list[tuple[Array, Array | None]]:
+        """For windows that are one stage: each tap in turn, and where it takes part."""
+        (stage,) = self.winner_stages()
+        if mask is None and not self.plan.stays_inside:
+            mask = jnp.ones((1,) * x.ndim, bool)
+        arrays = (x,) if mask is None else (x, full_along(mask, self.plan.shape, self.plan.axes))
+        fills = Op.SUM.blank(arrays)
+        each = (read(self.target, taps, arrays, fills) for taps in each_tap(stage, self.shifts))
+        return [(tap[0], None if mask is None else tap[1]) for tap in each]
 
     def winner_stages(self) -> list[Stage]:
         stages = [step.stage for chain in schedule(self.plan, overlap=True) for step in chain]

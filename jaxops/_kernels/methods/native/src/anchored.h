@@ -10,6 +10,9 @@
 
 namespace jaxops {
 
+// With this many elements measured from a spike, a variance is still right to a few millionths.
+constexpr int kMostFromAnAnchor = 1 << 18;
+
 // The `divisor` of its methods is W^2 - ddof V, in the terms of `Tally`.
 template <class V, int kCount>
 struct AnchoredSums {
@@ -83,7 +86,8 @@ struct AnchoredSums {
 };
 
 // The monoid for floats that have no weights and do not decay. Its anchor is the group's first
-// element, so the ratio is the count. With weights there is no such bound.
+// element, so the ratio is the count, and a long group needs `Reanchored`. With weights there is no
+// such bound.
 template <class V, int kCount>
 struct SummedMoments : AnchoredSums<V, kCount> {
   using Sums = AnchoredSums<V, kCount>;
@@ -121,10 +125,15 @@ struct SummedMoments : AnchoredSums<V, kCount> {
   }
 
   void merge(const SummedMoments& later) {
+    for (int s = 0; s < kSeries; ++s) anchors[s] = weight == 0 ? later.anchors[s] : anchors[s];
+    take_in(later);
+  }
+
+  // Adds the sums of another group, once they have been moved to these anchors.
+  void take_in(const SummedMoments& later) {
     std::array<V, kSeries> shifts{};
     std::array<V, kSeries> moved{};
     for (int s = 0; s < kSeries; ++s) {
-      anchors[s] = weight == 0 ? later.anchors[s] : anchors[s];
       shifts[s] = later.anchors[s] - anchors[s];
       moved[s] = later.sums[s] + later.weight * shifts[s];
       sums[s] += moved[s];
@@ -137,8 +146,33 @@ struct SummedMoments : AnchoredSums<V, kCount> {
   }
 };
 
+// The same for groups of any length. Each addition rounds, and the ratio magnifies that, so beside
+// a spike the error grows with the square of the count. This moves the anchor to the mean in time.
+template <class V, int kSeries>
+struct Reanchored : SummedMoments<V, kSeries> {
+  using Summed = SummedMoments<V, kSeries>;
+
+  void add(const std::array<V, kSeries>& values, Flags<V> kept, double position) {
+    Summed::add(values, kept, position);
+    if (everywhere(this->weight < kMostFromAnAnchor)) return;
+    // In the low bits of 2^52, each counts 1.
+    const auto is_due = kept & (bit_cast<Bits<V>>(this->weight + 0x1p52) % kMostFromAnAnchor == 0);
+    if (everywhere(is_due == 0)) return;
+    Summed moved;
+    for (int s = 0; s < kSeries; ++s) {
+      moved.anchors[s] = this->anchors[s] + (is_due ? this->sums[s] / this->weight : V{});
+    }
+    moved.take_in(*this);
+    Summed::operator=(moved);
+  }
+};
+
 template <class V, int kSeries>
 [[gnu::always_inline]] inline auto settled(const SummedMoments<V, kSeries>& summed) {
+  return summed.as_moments();
+}
+template <class V, int kSeries>
+auto settled(const Reanchored<V, kSeries>& summed) {
   return summed.as_moments();
 }
 

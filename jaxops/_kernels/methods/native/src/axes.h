@@ -63,13 +63,13 @@ inline int64_t strip_width(int64_t columns) {
   return std::clamp<int64_t>(columns / kLanes, 1, kStripVectors) * kLanes;
 }
 
-// With few series, each is cut into chunks to fill the lanes and the threads. Their number depends
-// on the shape alone, and so the results do too.
+// With few series, each is cut into chunks to fill the lanes and the threads. So is a series that
+// is too long for one anchor. Their number depends on the shape alone, and so the results do too.
 inline int64_t chunks_of_an_axis(int64_t rows, int64_t length, int64_t columns) {
   constexpr int64_t kEnoughStrips = 32;
   constexpr int64_t kShortestChunk = 512;
   const int64_t wanted = kEnoughStrips * strip_width(columns) / (rows * columns);
-  return std::max<int64_t>(1, std::min(wanted, length / kShortestChunk));
+  return std::max(ceil_div(length, kMostFromAnAnchor), std::min(wanted, length / kShortestChunk));
 }
 
 template <template <class, class> class Monoid, class T>

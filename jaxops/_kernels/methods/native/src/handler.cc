@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "axes.h"
+#include "extremes.h"
 #include "monoids.h"
 #include "panels.h"
 #include "prefix_gradients.h"
@@ -215,8 +216,8 @@ void run_prefix_gradient(const Call& call, const Input<T>& input, const Output<T
   require(wanted.back() < Monoid::kArrays || call.has("decay"), "there is no such gradient");
   require(wanted.size() == output.results.size(), "results do not match what is wanted");
   const Links<T> links = links_of(call, output);
-  WalkBack<T, Monoid>(call.pool, input, links, output.formula)
-      .pull(call.operand<T>("cotangent"), output, wanted);
+  const Walk<T, Monoid> walk(call.pool, input, links, output.formula);
+  WalkBack(walk).pull(call.operand<T>("cotangent"), output, wanted);
 }
 
 template <int kSeries, bool kWeighted>
@@ -226,8 +227,12 @@ struct SecondMoments {
   // A walk along prefixes counts for itself.
   template <class T, class V>
   using Whole = std::conditional_t<
-      kWeighted, Counted<Bare<T, V>>,
+      kWeighted, Counted<Bare<T, V>, V>,
       std::conditional_t<std::is_same_v<T, float>, SummedMoments<V, kSeries>, Bare<T, V>>>;
+  // Windows and the chunks of an axis are short enough for one anchor, but a segment may not be.
+  template <class T, class V>
+  using OfAnyLength = std::conditional_t<std::is_same_v<Whole<T, V>, SummedMoments<V, kSeries>>,
+                                         Reanchored<V, kSeries>, Whole<T, V>>;
 
   template <class T>
   static void run(const Call& call, const Input<T>& input, const Output<T>& output) {
@@ -239,7 +244,8 @@ struct SecondMoments {
     }
     require(!call.has("cotangent"), "there is no such kernel");
     if (call.groups == "prefixes") return run_merge<Bare, kPrefixes>(call, input, output);
-    run_merge<Whole, kSegments | kAxes | kWindows>(call, input, output);
+    if (call.groups == "segments") return run_merge<OfAnyLength, kSegments>(call, input, output);
+    run_merge<Whole, kAxes | kWindows>(call, input, output);
   }
 };
 
@@ -250,24 +256,60 @@ struct Means {
 
   template <class T>
   static void run(const Call& call, const Input<T>& input, const Output<T>& output) {
-    if (!call.has("cotangent")) return run_merge<Bare, kPrefixes>(call, input, output);
+    constexpr int kKinds =
+        kWeighted || std::is_same_v<T, double> ? kPrefixes : kPrefixes | kWindows;
+    if (!call.has("cotangent")) return run_merge<Bare, kKinds>(call, input, output);
     require(call.groups == "prefixes", "there is no such kernel");
     run_prefix_gradient<Bare<T, Reals>>(call, input, output);
   }
 };
 
-template <template <class, class> class Monoid, template <class, class> class Value, class T>
-void run_extreme(const Call& call, const Input<T>& input, const Output<T>& output) {
-  if (call.groups == "prefixes" && output.results.size() == 1) {
-    return run_merge<Value, kPrefixes>(call, input, output);
+template <int kSign>
+struct Extremes {
+  template <class T, class V>
+  using WithWinners = Extreme<T, V, kSign>;
+  template <class T, class V>
+  using Values = ExtremeValue<T, V, kSign>;
+  template <class T, class V>
+  using Finished = IfEnough<Values<T, V>, V>;
+
+  template <class T>
+  static void run(const Call& call, const Input<T>& input, const Output<T>& output) {
+    if (call.groups == "prefixes" && output.results.size() == 1) {
+      return run_merge<Values, kPrefixes>(call, input, output);
+    }
+    if constexpr (std::is_same_v<T, float>) {
+      if (call.groups == "axes") return run_axes(call, input, output);
+      if (call.has("empty")) return run_merge<Finished, kWindows>(call, input, output);
+    }
+    if constexpr (std::is_floating_point_v<T>) {
+      if (call.has("cotangent"))
+        return run_window_gradient<PulledByWinners<WithWinners<T, Reals>>>(call, input, output);
+      run_merge<WithWinners, kSegments | kPrefixes>(call, input, output);
+    } else {
+      run_merge<WithWinners, kPrefixes>(call, input, output);
+    }
   }
-  if constexpr (std::is_floating_point_v<T>) {
-    if (call.has("cotangent"))
-      return run_window_gradient<PulledByWinners<Monoid<T, Reals>>>(call, input, output);
-    run_merge<Monoid, kSegments | kPrefixes>(call, input, output);
-  } else {
-    run_merge<Monoid, kPrefixes>(call, input, output);
+
+  static void run_axes(const Call& call, const Input<float>& input, const Output<float>& output) {
+    require(output.outputs == 1 && output.results.size() == 1, "an axis has one output");
+    require(input.keeps_all && shape_of(call.buffer("x")) == call.elements(input.columns),
+            "the arrays do not suit the kernel");
+    require_floats(output);
+    extremes_of_axes<kSign>(call.pool, input.x().start(0, 0), input.rows, input.length,
+                            input.columns, output.results[0].values);
   }
+};
+
+template <class T, class V>
+using FinishedSum = IfEnough<Sum<T, V>, V>;
+
+template <class T>
+void run_sum(const Call& call, const Input<T>& input, const Output<T>& output) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (call.has("empty")) return run_merge<FinishedSum, kWindows>(call, input, output);
+  }
+  run_merge<Sum, kSegments | kPrefixes>(call, input, output);
 }
 
 template <class T>
@@ -334,10 +376,10 @@ void run(const Call& call) {
   }
 
   if (call.kernel == "select" || call.kernel == "mode") return run_selection(call, input, output);
-  if (call.kernel == "max") return run_extreme<Max, MaxValue>(call, input, output);
-  if (call.kernel == "min") return run_extreme<Min, MinValue>(call, input, output);
+  if (call.kernel == "max") return Extremes<1>::run(call, input, output);
+  if (call.kernel == "min") return Extremes<-1>::run(call, input, output);
   if constexpr (std::is_floating_point_v<T>) {
-    if (call.kernel == "sum") return run_merge<Sum, kSegments | kPrefixes>(call, input, output);
+    if (call.kernel == "sum") return run_sum(call, input, output);
     return run_arithmetic(call, input, output);
   }
   require(false, "there is no such kernel");

@@ -376,15 +376,15 @@ template <class Monoid>
   return monoid;
 }
 
-// A monoid with weights, and the count that `min_count` needs beside it.
-template <class Inner>
+// A monoid that does not count its elements, and the count that `min_count` needs beside it.
+template <class Inner, class V>
 struct Counted : Inner {
-  decltype(Inner::weight) count{};
+  V count{};
 
-  template <class Values, class Kept>
-  void add(const Values& values, Kept kept, double position) {
+  template <class Values>
+  void add(const Values& values, Flags<V> kept, double position) {
     Inner::add(values, kept, position);
-    count += kept ? all<decltype(count)>(1) : decltype(count){};
+    count += kept ? all<V>(1) : V{};
   }
 
   void merge(const Counted& later) {
@@ -393,14 +393,14 @@ struct Counted : Inner {
   }
 };
 
-template <class Inner>
-auto tally_of(const Counted<Inner>& monoid) {
-  return Tally<decltype(monoid.count)>{monoid.count, decltype(monoid.count){}};
+template <class Inner, class V>
+Tally<V> tally_of(const Counted<Inner, V>& monoid) {
+  return {monoid.count, V{}};
 }
 
-template <class Monoid>
-auto tally_of(const Monoid& monoid) {
-  return Tally<decltype(monoid.weight)>{monoid.weight, decltype(monoid.weight){}};
+template <class Monoid, class V = decltype(Monoid::weight)>
+Tally<V> tally_of(const Monoid& monoid) {
+  return {monoid.weight, V{}};
 }
 
 }  // namespace jaxops

@@ -57,17 +57,19 @@ struct Extreme : OfOneArray {
     if constexpr (kIsScalar<V>) {
       if (x < best) return;  // as most elements are
     }
-    const auto wins = kept & ((winner < 0) | (((x <= best) == 0) & (best == best)));
-    best = wins ? x : best;
-    winner = wins ? all<V>(position) : winner;
+    take(kept & is_beaten_by(x), x, all<V>(position));
   }
   void merge(const Extreme& later) { offer(later.best, later.winner >= 0, later.winner); }
   [[nodiscard]] std::array<V, 2> parts() const { return {best * kSign, winner}; }
 
   void offer(V x, Flags<V> kept, V position) {
-    const auto is_better = ((x <= best) == 0) & (best == best);
     const auto is_tie = (x == best) | ((x != x) & (best != best));
-    const auto wins = kept & ((winner < 0) | is_better | (is_tie & (position < winner)));
+    take(kept & (is_beaten_by(x) | (is_tie & (position < winner))), x, position);
+  }
+  [[nodiscard]] Flags<V> is_beaten_by(V x) const {
+    return (winner < 0) | (((x <= best) == 0) & (best == best));
+  }
+  void take(Flags<V> wins, V x, V position) {
     best = wins ? x : best;
     winner = wins ? position : winner;
   }
@@ -88,14 +90,19 @@ struct ExtremeValue : OfOneArray {
   [[nodiscard]] std::array<V, 1> parts() const { return {best * kSign}; }
 };
 
-template <class T, class V>
-using MaxValue = ExtremeValue<T, V, 1>;
-template <class T, class V>
-using MinValue = ExtremeValue<T, V, -1>;
-template <class T, class V>
-using Max = Extreme<T, V, 1>;
-template <class T, class V>
-using Min = Extreme<T, V, -1>;
+// A monoid of one part, which is its result if the group has enough elements.
+template <class Inner, class V>
+struct IfEnough : Counted<Inner, V> {
+  static constexpr bool kHasFormula = true;
+
+  [[nodiscard]] V result(const Formula& formula, const Tally<V>& tally) const {
+    return tally.count >= formula.min_count ? Inner::parts()[0] : all<V>(formula.empty);
+  }
+  [[nodiscard]] std::array<V, 1> parts(const Formula& /*unused*/,
+                                       const Tally<V>& /*unused*/) const {
+    return Inner::parts();
+  }
+};
 
 // For norms of floats: the largest magnitude, and the sums of the squares and the cubes. A double
 // has room for the cube of any float, so the sums are put in units of the largest only at the end.

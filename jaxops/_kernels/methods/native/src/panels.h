@@ -71,7 +71,7 @@ class Columns {
   static constexpr auto kEvery = [](int64_t /*vector*/) { return true; };
   static constexpr bool kIsSum = std::is_same_v<Monoid, Sum<T, Reals>>;
   static constexpr bool kHasWinners =
-      std::is_same_v<Monoid, Max<T, Reals>> || std::is_same_v<Monoid, Min<T, Reals>>;
+      std::is_same_v<Monoid, Extreme<T, Reals, 1>> || std::is_same_v<Monoid, Extreme<T, Reals, -1>>;
 
   template <class Struct>
   using Unsets = std::array<Unset<Struct>, kMost / kLanes>;
@@ -219,7 +219,7 @@ template <class Monoid, class T>
 void walk_panel(Pool& pool, const Input<T>& input, const Links<T>& links, const Output<T>& output) {
   using Some = Columns<T, Monoid>;
   // Threads that share a row fetch one another's memory, which only second moments repay.
-  constexpr int64_t kNarrowest = sizeof(Monoid) > 2 * sizeof(Reals) ? 16 : Some::kMost;
+  constexpr int64_t kNarrowest = Monoid::kHasFormula ? 16 : Some::kMost;
   const int64_t wanted =
       std::min(ceil_div(pool.num_threads(), input.rows), input.columns / kNarrowest);
   const int64_t pieces = std::max(ceil_div(input.columns, Some::kMost), wanted);

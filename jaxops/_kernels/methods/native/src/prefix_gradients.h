@@ -9,38 +9,36 @@
 namespace jaxops {
 
 template <class T, class Monoid>
-class WalkBack : Walk<T, Monoid> {
-  using Base = Walk<T, Monoid>;
+class WalkBack {
   using Pulled = typename Monoid::Pulled;
-  using Base::by_lane, Base::each_block, Base::in_strips, Base::number_of, Base::of_chunk,
-      Base::pass, Base::set_chunk, Base::starts_of, Base::trail_of;
-  using Base::chunks_, Base::count_, Base::formula_, Base::length_, Base::stepper_, Base::vectors_;
-  using typename Base::Passing, typename Base::State, typename Base::Steps, typename Base::Strip,
-      typename Base::Trail, typename Base::Writer;
+  using State = Running<Monoid>;
+  using Steps = Loaded<Monoid::kArrays>;
+  using Strip = typename Walk<T, Monoid>::Strip;
 
  public:
-  using Base::Base;
+  explicit WalkBack(const Walk<T, Monoid>& walk)
+      : walk_(walk), strips_(walk.strips()), blocks_(walk.blocks()) {}
 
   // `wanted` numbers the array of each gradient: those of the values in turn,
   // and then the decay.
   void pull(const Operand<T>& cotangent, const Output<T>& gradients,
             const std::vector<int>& wanted) const {
-    if (chunks_ == 1) {
-      return in_strips([&](int64_t first_vector, const Strip& strip) {
+    if (strips_.chunks() == 1) {
+      return strips_.each([&](int64_t first_vector, const Strip& strip) {
         const auto states = checkpoints(first_vector, strip,
                                         [&](size_t, int64_t, State& state, const Steps& block) {
-                                          Passing unused;
-                                          pass(state, block, unused);
+                                          typename Blocks<Monoid>::Passing unused;
+                                          blocks_.pass(state, block, unused);
                                         });
         walk_back(strip, states, std::vector<Pulled>(strip.size()).data(), cotangent, gradients,
                   wanted);
       });
     }
     // The walk forward also finds what each chunk asks of the elements before it.
-    std::vector<Pulled> pulls(vectors_);
-    std::vector<Link> links(vectors_);
-    std::vector<std::vector<State>> states(vectors_);
-    in_strips([&](int64_t first_vector, const Strip& strip) {
+    std::vector<Pulled> pulls(strips_.vectors());
+    std::vector<Link> links(strips_.vectors());
+    std::vector<std::vector<State>> states(strips_.vectors());
+    strips_.each([&](int64_t first_vector, const Strip& strip) {
       Block g;
       states[first_vector] = checkpoints(
           first_vector, strip, [&](size_t vector, int64_t first, State& state, const Steps& block) {
@@ -52,15 +50,16 @@ class WalkBack : Walk<T, Monoid> {
             };
             Pulled& total = pulls[first_vector + vector];
             Link& whole = links[first_vector + vector];
-            is_by_weights(wanted) ? plainly(total, whole, state)
-                                  : by_lane(state, block, calmly, plainly, total, whole, state);
+            is_by_weights(wanted)
+                ? plainly(total, whole, state)
+                : blocks_.by_lane(state, block, calmly, plainly, total, whole, state);
           });
     });
     // Each chunk then takes over what all the later ones ask.
-    for (int64_t series = 0; series < count_ / chunks_; ++series) {
+    for (int64_t series = 0; series < strips_.series(); ++series) {
       Pulled later;
-      for (int64_t chunk = chunks_; chunk-- > 0;) {
-        const int64_t number = number_of(series, chunk);
+      for (int64_t chunk = strips_.chunks(); chunk-- > 0;) {
+        const int64_t number = strips_.number_of(series, chunk);
         const Link link = of_chunk(links, number);
         Pulled own = of_chunk(pulls, number);
         set_chunk(pulls, number, later);
@@ -69,7 +68,7 @@ class WalkBack : Walk<T, Monoid> {
         later = own;
       }
     }
-    in_strips([&](int64_t first_vector, const Strip& strip) {
+    strips_.each([&](int64_t first_vector, const Strip& strip) {
       walk_back(strip, states[first_vector], &pulls[first_vector], cotangent, gradients, wanted);
     });
   }
@@ -84,9 +83,9 @@ class WalkBack : Walk<T, Monoid> {
   template <class Advance>
   [[nodiscard]] std::vector<State> checkpoints(int64_t first_vector, const Strip& strip,
                                                Advance advance) const {
-    std::vector<State> states = starts_of(first_vector, strip.size());
-    states.reserve((ceil_div(length_, kSteps) + 1) * strip.size());
-    each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
+    std::vector<State> states = walk_.starts_of(first_vector, strip);
+    states.reserve((ceil_div(strips_.length(), kSteps) + 1) * strip.size());
+    strips_.each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
       states.push_back(states[states.size() - strip.size()]);
       advance(vector, first, states.back(), block);
     });
@@ -96,8 +95,8 @@ class WalkBack : Walk<T, Monoid> {
   // Moves `state` over a block, and adds to `total` what its results ask of the chunks before.
   void pull_to_the_start(Pulled& total, Link& whole, State& state, const Steps& block,
                          const Block& g) const {
-    const Trail trail = trail_of(state, block);
-    const Formula formula = formula_;
+    const auto trail = blocks_.trail_of(state, block);
+    const Formula formula = blocks_.formula;
     Pulled sum = total;
     Link link = whole;
     for (int64_t step = 0; step < kSteps; ++step) {
@@ -118,7 +117,7 @@ class WalkBack : Walk<T, Monoid> {
     const size_t blocks = states.size() / strip.size() - 1;
     std::vector<Pulled> pulls;
     std::vector<Track<const T>> cotangents;
-    std::vector<Writer> writers;
+    std::vector<ResultTracks<T>> writers;
     for (size_t vector = 0; vector < strip.size(); ++vector) {
       pulls.push_back(later[vector].about(states[blocks * strip.size() + vector].merged.centre()));
       cotangents.push_back(track_of(strip[vector].stretches, cotangent));
@@ -139,8 +138,9 @@ class WalkBack : Walk<T, Monoid> {
         const auto plainly = [&](Pulled& pull, auto& own) {
           pull_block<false>(pull, start, block, g, own.data());
         };
-        is_by_weights(wanted) ? pull_block<true>(pulls[vector], start, block, g, found.data())
-                              : by_lane(start, block, calmly, plainly, pulls[vector], found);
+        is_by_weights(wanted)
+            ? pull_block<true>(pulls[vector], start, block, g, found.data())
+            : blocks_.by_lane(start, block, calmly, plainly, pulls[vector], found);
         for (size_t n = 0; n < wanted.size(); ++n) {
           writers[vector].values[n].write(first, found[wanted[n]]);
         }
@@ -154,9 +154,9 @@ class WalkBack : Walk<T, Monoid> {
   [[gnu::flatten]] void pull_block(Pulled& kept_pull, State start, const Steps& block,
                                    const Block& g, Block* found) const {
     constexpr int kSeries = Monoid::kSeries;
-    const Trail trail = trail_of(start, block);
-    const Formula formula = formula_;
-    const Stepper<Monoid> rules = stepper_;
+    const auto trail = blocks_.trail_of(start, block);
+    const Formula formula = blocks_.formula;
+    const Stepper<Monoid> rules = blocks_.stepper;
     Pulled pull = kept_pull;
     for (int64_t step = kSteps; step-- > 0;) {
       const State& state = trail.state(step + 1);
@@ -197,6 +197,10 @@ class WalkBack : Walk<T, Monoid> {
         weight * mean + 2 * pull.square * (weight * weight - finite(earlier.tally.cross));
     return ((decay > 0) & (weight != 0)) ? total / decay : Reals{};
   }
+
+  const Walk<T, Monoid>& walk_;
+  const Strips<T, Monoid::kArrays>& strips_;
+  const Blocks<Monoid>& blocks_;
 };
 
 }  // namespace jaxops

@@ -47,6 +47,16 @@ inline Reals exact(Reals decay, Reals loss) {
   return magnitude(loss) < 0.25 ? (decay < 0 ? loss - 1 : 1 - loss) : decay;
 }
 
+// The inputs of one step.
+template <int kArrays>
+struct Step {
+  std::array<Reals, kArrays> values;
+  Flags<Reals> kept;
+  Flags<Reals> resets;
+  Reals decay;
+  Reals position;
+};
+
 // The inputs of a block of steps.
 template <int kArrays>
 struct Loaded {
@@ -71,6 +81,7 @@ class Inputs {
   Inputs(const Stretches& stretches, const Input<T>& input, const Links<T>& links)
       : stretches(stretches),
         links_(links),
+        follows_winners_(links.winners),
         start_(links.reverse ? static_cast<double>(input.length - 1) : 0),
         mask_(track_of(stretches, input.mask)) {
     for (int n = 0; n < kArrays; ++n) values_[n] = track_of(stretches, input.values[n]);
@@ -98,6 +109,30 @@ class Inputs {
     } else if (links_.decay) {
       load_decay(first, block);
     }
+  }
+
+  // `kLanes` steps from `first` on, of the inputs that suit a `Straight` walk.
+  template <class Own, int kDirection>
+  [[nodiscard]] std::array<Step<1>, kLanes> square(int64_t first) const {
+    std::array<Reals, kLanes> values{};
+    std::array<Reals, kLanes> winners{};
+    std::array<Bits<Reals>, kLanes> resets{};
+    values_[0].template read_square<kDirection>(first, values.data());
+    if (Own::kResets && follows_winners_) {
+      winners_.template read_square<kDirection>(first, winners.data());
+    } else if (Own::kResets) {
+      resets_.template read_square<kDirection>(first, resets.data());
+    }
+    std::array<Step<1>, kLanes> steps{};
+    for (int n = 0; n < kLanes; ++n) {
+      const Reals position = position_at(first) + kDirection * n;
+      steps[n] = {{values[n]},
+                  Reals{} == 0,
+                  follows_winners_ ? winners[n] == position : resets[n] != 0,
+                  Own::kDecays ? *steady_decay_ : Reals{},
+                  position};
+    }
+    return steps;
   }
 
   // The first step of a block from which on every lane meets a reset before step `stop`, or else 0.
@@ -143,6 +178,7 @@ class Inputs {
   }
 
   const Links<T>& links_;
+  bool follows_winners_;
   double start_;  // the position at which every series starts
   std::array<Track<const T>, kArrays> values_;
   Track<const uint8_t> mask_;
@@ -214,16 +250,6 @@ struct Running {
   }
 };
 
-// The inputs of one step.
-template <int kArrays>
-struct Step {
-  std::array<Reals, kArrays> values;
-  Flags<Reals> kept;
-  Flags<Reals> resets;
-  Reals decay;
-  Reals position;
-};
-
 // What a loop knows of all its steps, so that it need not ask again in each.
 template <bool kOwnDecays, bool kOwnResets>
 struct Case {
@@ -239,6 +265,7 @@ struct Stepper {
   using Values = std::array<Reals, Monoid::kArrays>;
 
   bool has_resets;
+  bool follows_winners;
   bool decays;
   bool act_after;
   bool holds_in_gaps;
@@ -250,6 +277,7 @@ struct Stepper {
   template <class T>
   Stepper(const Links<T>& links, const Formula& formula)
       : has_resets(links.has_resets()),
+        follows_winners(links.winners.has_value()),
         decays(links.decay.has_value()),
         act_after(links.act_after),
         holds_in_gaps(links.holds_in_gaps),

@@ -42,6 +42,35 @@ struct Entries {
   static int64_t position(Entry entry) { return static_cast<uint32_t>(entry); }
 };
 
+// Where a group's element at `position` is, counting from `first`. Both are -1 if there is none.
+inline double place_of(int64_t position, int64_t first) {
+  return static_cast<double>(position < 0 ? -1 : position - first);
+}
+
+// One rank of the groups of one column: what each asks for, and where its results go.
+template <class T>
+struct Ranked {
+  const T* x;
+  int64_t x_step;
+  const int32_t* asked;
+  int64_t asked_step;
+  int64_t first_result;
+  int64_t result_step;
+  T* values;
+  Result<T> places;  // which may be nowhere
+
+  // Held within a group of `count` elements, whatever was asked for.
+  [[nodiscard]] int64_t rank(int64_t group, int64_t count) const {
+    return std::max<int64_t>(0, std::min<int64_t>(asked[group * asked_step], count - 1));
+  }
+
+  void set(int64_t group, int64_t position, int64_t first) const {
+    const int64_t at = first_result + group * result_step;
+    values[at] = position < 0 ? T{0} : x[position * x_step];
+    if (places.values || places.integers) places.set(at, place_of(position, first));
+  }
+};
+
 // One column of one row, from which entries are collected and for which results are written.
 template <class T>
 struct Column {
@@ -68,22 +97,16 @@ struct Column {
     return next;
   }
 
-  // Held within a group of `count` elements, whatever was asked for.
-  [[nodiscard]] int64_t rank(size_t number, int64_t group, int64_t count) const {
-    const int64_t asked = ranks[number].start(row, column)[group * ranks[number].step];
-    return std::max<int64_t>(0, std::min(asked, count - 1));
-  }
-
-  // The result for a rank is at `position`, or -1 if the group is empty. Places count from `first`.
-  void set(size_t number, int64_t group, int64_t position, int64_t first) const {
-    const int64_t at = output.at(row, group, column);
-    output.results[number].values[at] = position < 0 ? T{0} : x[position * input.x().step];
-    if (output.results.size() > ranks.size()) set_place(number, group, position, first);
-  }
-
-  void set_place(size_t number, int64_t group, int64_t position, int64_t first) const {
-    const auto place = static_cast<double>(position < 0 ? -1 : position - first);
-    output.results[ranks.size() + number].set(output.at(row, group, column), place);
+  [[nodiscard]] Ranked<T> ranked(size_t number) const {
+    const size_t places = ranks.size() + number;
+    return {x,
+            input.x().step,
+            ranks[number].start(row, column),
+            ranks[number].step,
+            output.at(row, 0, column),
+            output.columns,
+            output.results[number].values,
+            places < output.results.size() ? output.results[places] : Result<T>{}};
   }
 };
 
@@ -168,22 +191,24 @@ void select_in_group(const Column<T>& column, Entry* begin, Entry* end, int64_t 
                      int64_t first) {
   const auto nan = std::find_if(begin, end, [](Entry one) { return one >= Entries<T>::kFirstNan; });
   if (column.ranks.empty()) {
-    if (begin == end) return column.set_place(0, group, -1, first);
-    const Entry mode = nan != end ? *nan : commonest(begin, end);
-    return column.set_place(0, group, Entries<T>::position(mode), first);
+    const int64_t mode =
+        begin == end ? -1 : Entries<T>::position(nan != end ? *nan : commonest(begin, end));
+    const int64_t at = column.output.at(column.row, group, column.column);
+    return column.output.results[0].set(at, place_of(mode, first));
   }
   Entry* settled = begin;  // the entries from here up to `stop` are in their places
   Entry* stop = begin;
   for (size_t number = 0; number < column.ranks.size(); ++number) {
+    const Ranked<T> ranked = column.ranked(number);
     if (begin == end || nan != end) {
-      column.set(number, group, begin == end ? -1 : Entries<T>::position(*nan), first);
+      ranked.set(group, begin == end ? -1 : Entries<T>::position(*nan), first);
       continue;
     }
-    Entry* const wanted = begin + column.rank(number, group, end - begin);
+    Entry* const wanted = begin + ranked.rank(group, end - begin);
     if (wanted >= stop) stop = select(stop, wanted, end);
     if (wanted < settled) stop = select(begin, wanted, settled);
     settled = wanted;
-    column.set(number, group, Entries<T>::position(*wanted), first);
+    ranked.set(group, Entries<T>::position(*wanted), first);
   }
 }
 

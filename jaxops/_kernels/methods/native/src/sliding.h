@@ -34,18 +34,37 @@ void sort_by_key(std::vector<Entry>& entries, std::vector<Entry>& spare) {
 // A set of slots as bits, with a second level that skips the words which are empty.
 class Slots {
  public:
-  // Slot 0 and the slot after `last` are always in the set, so that every search ends.
-  void reset(int64_t last) {
-    words_.assign((last + 2) / 64 + 1, 0);
+  // The slots start here and are followed by a spare word, so a search may read a word either way.
+  static constexpr int64_t kFirst = 64;
+
+  // The slot before the first, and `end`, are always in the set, so that every search ends.
+  void reset(int64_t end) {
+    words_.assign(end / 64 + 2, 0);
     used_.assign(words_.size() / 64 + 1, 0);
-    toggle(0);
-    toggle(last + 1);
+    toggle(kFirst - 1);
+    toggle(end);
   }
 
   void toggle(int64_t slot) {
     const int64_t word = slot >> 6;
+    const bool was_or_will_be_empty = (words_[word] & ~bit(slot)) == 0;
     words_[word] ^= bit(slot);
-    used_[word >> 6] = (used_[word >> 6] & ~bit(word)) | (words_[word] != 0 ? bit(word) : 0);
+    if (was_or_will_be_empty) used_[word >> 6] ^= bit(word);
+  }
+
+  // The slot in the set that is so many `steps` after `from(slot)`, or before it. That is nearly
+  // always one step at most, in a direction that a branch could not predict, to a slot nearby.
+  [[nodiscard]] int64_t seek(int64_t slot, int64_t steps) const {
+    const uint64_t under = bits_from(slot - 64);
+    uint64_t over = bits_from(slot);
+    over &= over - static_cast<uint64_t>(steps > 0);
+    if (std::abs(steps) <= 1 && under != 0 && over != 0) {
+      const int64_t is_back = steps >> 63;  // as a mask
+      return slot + ((is_back & ~__builtin_clzll(under)) | (~is_back & __builtin_ctzll(over)));
+    }
+    for (slot = from(slot); steps > 0; --steps) slot = from(slot + 1);
+    for (; steps < 0; ++steps) slot = before(slot);
+    return slot;
   }
 
   // The least slot in the set that is `slot` or more.
@@ -59,6 +78,7 @@ class Slots {
     return 64 * next + __builtin_ctzll(words_[next]);
   }
 
+ private:
   // The greatest slot in the set that is less than `slot`.
   [[nodiscard]] int64_t before(int64_t slot) const {
     int64_t word = slot >> 6;
@@ -73,90 +93,93 @@ class Slots {
     return 64 * word + 63 - __builtin_clzll(here);
   }
 
- private:
   static uint64_t bit(int64_t number) { return 1ULL << (number & 63); }
+
+  // Those of 64 slots.
+  [[nodiscard]] uint64_t bits_from(int64_t slot) const {
+    return words_[slot >> 6] >> (slot & 63) | words_[(slot >> 6) + 1] << 1 << (~slot & 63);
+  }
 
   std::vector<uint64_t> words_;
   std::vector<uint64_t> used_;
 };
 
+// It keeps its memory from one chunk to the next.
 template <class T>
 class SlidingWindow {
  public:
-  // Sorts the elements of a `run`, and empties the window.
+  // Sorts the elements of a `run`.
   void cover(const Column<T>& column, const Group& run) {
-    start_ = begin_ = end_ = run.start;
+    start_ = run.start;
     entries_.resize(run.size);
     entries_.resize(column.collect(entries_.data(), run, 0, run.size) - entries_.data());
     sort_by_key<T>(entries_, spare_);
     const auto nan = std::lower_bound(entries_.begin(), entries_.end(), Entries<T>::kFirstNan);
-    first_nan_ = nan - entries_.begin() + 1;
-    last_ = static_cast<int64_t>(entries_.size());
+    first_nan_ = Slots::kFirst + (nan - entries_.begin());
+    end_ = Slots::kFirst + static_cast<int64_t>(entries_.size());
     slot_of_.assign(run.size, 0);
-    for (int64_t slot = 1; slot <= last_; ++slot) {
+    for (int64_t slot = Slots::kFirst; slot < end_; ++slot) {
       slot_of_[position(slot) - start_] = static_cast<uint32_t>(slot);
     }
-    slots_.reset(last_);
-    cursors_.assign(column.ranks.size(), {last_ / 2 + 1, 0});
-    count_ = 0;
   }
 
-  // Moves on to a later `run` among the positions covered.
-  void move_to(const Group& run) {
-    for (; end_ < run.start + run.size; ++end_) change(end_, 1);
-    for (; begin_ < run.start; ++begin_) change(begin_, -1);
-  }
-
-  // The position of the element that a rank asks for, or -1.
-  int64_t find(const Column<T>& column, size_t number, int64_t group) {
-    if (count_ == 0) return -1;
-    if (first_nan_ <= last_ && slots_.from(first_nan_) <= last_) {
-      return position(slots_.from(first_nan_));
+  // Writes the results of some ranks, for the windows from `first` to `stop`, which are covered.
+  template <size_t kRanks>
+  [[gnu::flatten]] void slide(const std::array<Ranked<T>, kRanks> ranks, const Windows windows,
+                              int64_t first, int64_t stop) {
+    std::array<Cursor, kRanks> cursors{};
+    int64_t count = 0;
+    const auto change = [&](int64_t place, int64_t by) {
+      const int64_t slot = slot_of_[place];
+      if (slot == 0) return;  // it is masked
+      slots_.toggle(slot);
+      count += by;
+      for (Cursor& cursor : cursors) cursor.below += by * static_cast<int64_t>(slot < cursor.slot);
+    };
+    slots_.reset(end_);
+    const auto covered = static_cast<int64_t>(slot_of_.size());
+    for (int64_t group = first, begin = 0, end = 0; group < stop; ++group) {
+      const int64_t start = group * windows.stride - windows.lo;
+      for (; end < std::min(start - start_ + windows.size, covered); ++end) change(end, 1);
+      for (; begin < std::min(start - start_, covered); ++begin) change(begin, -1);
+      const int64_t nan = first_nan_ < end_ ? slots_.from(first_nan_) : end_;
+#pragma GCC unroll 2
+      for (size_t n = 0; n < kRanks; ++n) {
+        if (count == 0 || nan < end_) {
+          ranks[n].set(group, count == 0 ? -1 : position(nan), start);
+          continue;
+        }
+        const int64_t rank = ranks[n].rank(group, count);
+        cursors[n] = {slots_.seek(cursors[n].slot, rank - cursors[n].below), rank};
+        ranks[n].set(group, position(cursors[n].slot), start);
+      }
     }
-    const int64_t rank = column.rank(number, group, count_);
-    auto [slot, below] = cursors_[number];
-    for (; below > rank; --below) slot = slots_.before(slot);
-    for (slot = slots_.from(slot); below < rank; ++below) slot = slots_.from(slot + 1);
-    cursors_[number] = {slot, below};
-    return position(slot);
   }
 
  private:
   struct Cursor {
-    int64_t slot;
-    int64_t below;  // how many of the window's slots are less
+    int64_t slot = Slots::kFirst;
+    int64_t below = 0;  // how many of the window's slots are less
   };
 
   [[nodiscard]] int64_t position(int64_t slot) const {
-    return Entries<T>::position(entries_[slot - 1]);
-  }
-
-  void change(int64_t position, int64_t by) {
-    const int64_t slot = slot_of_[position - start_];
-    if (slot == 0) return;  // it is masked
-    slots_.toggle(slot);
-    count_ += by;
-    for (Cursor& cursor : cursors_) cursor.below += by * static_cast<int64_t>(slot < cursor.slot);
+    return Entries<T>::position(entries_[slot - Slots::kFirst]);
   }
 
   std::vector<typename Entries<T>::Entry> entries_;
   std::vector<typename Entries<T>::Entry> spare_;
   std::vector<uint32_t> slot_of_;
-  std::vector<Cursor> cursors_;
   Slots slots_;
   int64_t first_nan_ = 0;
-  int64_t last_ = 0;
-  int64_t start_ = 0;
-  int64_t begin_ = 0;
-  int64_t end_ = 0;
-  int64_t count_ = 0;
+  int64_t end_ = 0;    // of the slots
+  int64_t start_ = 0;  // the first position that is covered
 };
 
 template <class T>
 void select_sliding(Pool& pool, const Input<T>& input, const Output<T>& output, const Ranks& ranks,
                     const Windows& windows) {
   // Longer chunks sort fewer elements twice, and shorter ones keep a window's slots closer.
-  const int64_t per_chunk = ceil_div(3 * windows.size + 256, windows.stride);
+  const int64_t per_chunk = ceil_div(4 * windows.size + 256, windows.stride);
   const int64_t chunks = ceil_div(output.outputs, per_chunk);
   const int64_t count = input.rows * chunks * input.columns;
 
@@ -168,12 +191,12 @@ void select_sliding(Pool& pool, const Input<T>& input, const Output<T>& output, 
       const int64_t start = series.chunk * per_chunk;
       const int64_t stop = std::min(output.outputs, start + per_chunk);
       window.cover(column, Group::of(windows, start, stop - start, input.length));
-      for (int64_t group = start; group < stop; ++group) {
-        const Group run = Group::of(windows, group, 1, input.length);
-        window.move_to(run);
-        for (size_t number = 0; number < ranks.size(); ++number) {
-          column.set(number, group, window.find(column, number, group), run.first);
-        }
+      // The two neighbours of a quantile share a pass.
+      for (size_t n = 0; n + 1 < ranks.size(); n += 2) {
+        window.slide(std::array{column.ranked(n), column.ranked(n + 1)}, windows, start, stop);
+      }
+      if (ranks.size() % 2 == 1) {
+        window.slide(std::array{column.ranked(ranks.size() - 1)}, windows, start, stop);
       }
     }
   });

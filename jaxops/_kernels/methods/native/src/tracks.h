@@ -60,6 +60,10 @@ struct Stretches {
       if (lane + 1 < in_use) series.advance();
     }
   }
+
+  [[nodiscard]] int64_t shortest() const {
+    return *std::min_element(lengths.begin(), lengths.end());
+  }
 };
 
 template <class T>
@@ -75,7 +79,7 @@ class Track {
   template <class StartOf>
   Track(const Stretches& stretches, int64_t step, StartOf start_of)
       : lengths_(stretches.lengths),
-        shortest_(*std::min_element(lengths_.begin(), lengths_.end())),
+        shortest_(stretches.shortest()),
         step_(step * stretches.direction),
         in_use_(stretches.in_use) {
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -119,6 +123,36 @@ class Track {
     }
   }
 
+  // For a track whose steps are neighbours in memory: `kLanes` of them from `first` on. Those of a
+  // lane are one load, and a transpose then puts each step in a vector. Bools fit in one lane as
+  // they are, and each step picks its byte.
+  template <int kDirection>
+  void read_square(int64_t first, Wide* steps) const {
+    if constexpr (kIsFlag) {
+      const Wide words = words_at(lowest<kDirection>(first), kEachLane);
+      for (int n = 0; n < kLanes; ++n)
+        steps[turn<kDirection>(n)] = words & (uint64_t{0xff} << 8 * n);
+    } else {
+      Square square = square_at(lowest<kDirection>(first), kEachLane);
+      transpose(square);
+      for (int n = 0; n < kLanes; ++n) steps[turn<kDirection>(n)] = widened(square[n], kEachLane);
+    }
+  }
+
+  template <int kDirection>
+  void write_square(int64_t first, const Reals* steps) const {
+    Square square;
+    for (int n = 0; n < kLanes; ++n) {
+      square[n] = __builtin_convertvector(steps[turn<kDirection>(n)], Vector<Value>);
+    }
+    transpose(square);
+#pragma GCC unroll 8
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Vector<Value> run = square[lane];
+      if (lane < in_use_) std::memcpy(starts_[lane] + lowest<kDirection>(first), &run, sizeof run);
+    }
+  }
+
  private:
   static constexpr int64_t kPerCacheLine = 64 / sizeof(T);
   using Square = std::array<Vector<Value>, kLanes>;
@@ -151,28 +185,26 @@ class Track {
     }
   }
 
-  // The steps of each lane are neighbours in memory. So several are read at once, and a square of
-  // numbers is transposed. Eight bools fit in one lane as they are, and each step picks its byte.
+  // Where a square starts in memory, and which of its steps lies at place `n` from there.
+  template <int kDirection>
+  static int64_t lowest(int64_t first) {
+    return kDirection > 0 ? first : -(first + kLanes - 1);
+  }
+  template <int kDirection>
+  static int turn(int n) {
+    return kDirection > 0 ? n : kLanes - 1 - n;
+  }
+
   template <int kDirection>
   void read_runs(int64_t first, BlockOf<Wide>& block) const {
-    constexpr int64_t kRun = kIsFlag ? 8 : kLanes;
-    for (int64_t done = 0; done < kSteps; done += kRun) {
-      const int64_t lowest = kDirection > 0 ? first + done : -(first + done + kRun - 1);
-      const auto step_of = [&](int64_t n) { return done + (kDirection > 0 ? n : kRun - 1 - n); };
-      if constexpr (kIsFlag) {
-        const Wide words = words_at(lowest, kEachLane);
-        for (int64_t n = 0; n < kRun; ++n) block[step_of(n)] = words & (uint64_t{0xff} << 8 * n);
-      } else {
-        Square square = square_at(lowest, kEachLane);
-        transpose(square);
-        for (int64_t n = 0; n < kRun; ++n) block[step_of(n)] = widened(square[n], kEachLane);
-      }
+    for (int64_t done = 0; done < kSteps; done += kLanes) {
+      read_square<kDirection>(first + done, &block[done]);
     }
   }
 
   template <size_t... kLane>
   [[nodiscard]] Wide words_at(int64_t offset, std::index_sequence<kLane...> /*lanes*/) const {
-    return Wide{loaded<uint64_t>(starts_[kLane] + offset)...};
+    return Wide{loaded<uint64_t>(starts_[kLane] + offset, kLanes)...};
   }
 
   template <size_t... kLane>
@@ -183,21 +215,9 @@ class Track {
   template <int kDirection>
   void write_runs(int64_t first, const Block& block) const {
     // A local copy stays in registers. The compiler would reload the original after each store.
-    const auto starts = starts_;
-    const int64_t in_use = in_use_;
+    const Track track = *this;
     for (int64_t done = 0; done < kSteps; done += kLanes) {
-      Square square;
-      for (int n = 0; n < kLanes; ++n) {
-        const int64_t step = done + (kDirection > 0 ? n : kLanes - 1 - n);
-        square[n] = __builtin_convertvector(block.steps[step], Vector<Value>);
-      }
-      transpose(square);
-      const int64_t lowest = kDirection > 0 ? first + done : -(first + done + kLanes - 1);
-#pragma GCC unroll 8
-      for (int lane = 0; lane < kLanes; ++lane) {
-        const Vector<Value> run = square[lane];
-        if (lane < in_use) std::memcpy(starts[lane] + lowest, &run, sizeof run);
-      }
+      track.write_square<kDirection>(first + done, &block.steps[done]);
     }
   }
 
