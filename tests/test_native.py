@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compare import assert_close, check_values_and_gradient
+from compare import assert_close, check_values_and_gradient, training_step
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -72,11 +72,22 @@ CALLS = {
         for name in ("segment_max", "segment_min", "segment_prod")
         for width, shape, count in [
             ("narrow", (70_000, 2), 90),
+            ("three", (9000, 3), 90),
             ("seven", (20_000, 7), 90),
             ("wide", (900, 43), 11),
         ]
     },
     "narrow sums": ("segment_sum", (70_000, 2), segments(70_000, 90)),
+    "narrow means": (
+        "segment_mean",
+        (70_000, 2),
+        segments(70_000, 90) | {"min_count": 750, "empty": 3},
+    ),
+    "variances that share their weights": (
+        "reduce_var",
+        (2, 700, 11),
+        {"axis": 1, "weights": RNG.integers(0, 3, (2, 700))},
+    ),
     "wide sums of short segments": ("segment_sum", (3000, 43), segments(3000, 90)),
     "wide means of long segments": (
         "segment_mean",
@@ -104,6 +115,7 @@ CALLS = {
         ]
         for more in [{"mask": RNG.random(shape) < 0.85}]
     },
+    "medians of many positions": ("segment_reduce:median", (70_000, 1), segments(70_000, 90)),
     "sliding quantiles": ("pool:quantile", (2, 900, 1), {"window": 70, "q": 0.3, **ROLLING}),
     "sliding weighted variances": (
         "var_pool",
@@ -215,6 +227,28 @@ def test_a_panel_has_the_bits_of_its_transpose_after_gaps_of_any_length(reductio
     np.testing.assert_array_equal(found, ewm(x.T, axis=1).T)
     with forced_method("plain"):
         np.testing.assert_allclose(found, ewm(x, axis=0), rtol=2e-5, atol=2e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 2111), (11, 135)])
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("reduction", "has_resets", "decay"),
+    [("sum", False, None), ("sum", True, 0.9), ("max", False, None), ("min", True, None)],
+)
+@pytest.mark.usefixtures("compiled_plainly")
+def test_a_mask_that_keeps_all_changes_no_bit(reduction, has_resets, decay, reverse, shape):
+    """Without one, the kernel reads straight from memory, and with one in blocks."""
+    x, g = generate.normal(2, *shape)
+    resets = generate.generator(reduction).random(shape) < 0.01 if has_resets else None
+    options = {"axis": 1, "resets": resets, "reverse": reverse, "decay": decay}
+
+    @jax.jit
+    def results(x, mask):
+        op = functools.partial(jaxops.cumulative, reduction=reduction, mask=mask, **options)
+        return op(x), *training_step(op)(x, g)
+
+    for found, expected in zip(results(x, None), results(x, np.ones(shape, bool)), strict=True):
+        np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32", "bfloat16"])

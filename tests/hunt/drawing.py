@@ -34,8 +34,6 @@ THRESHOLDS = {
     "SLABS": [2, 3],
     "ROWS": [range(4, 1, -1)],
     "BUILTIN_STRIDE": [1, 2],
-    "BUILTIN_ROWS": [1],
-    "BUILTIN_RUN": [1],
     "MAX_LISTED_POSITIONS": [0],
     "NATIVE_AXIS": [2],
     "NATIVE_ELEMENTS": [1],

@@ -32,9 +32,6 @@ ROWS, MAX_CUT_INTO_ROWS = range(256, 95, -1), 8192
 BUILTIN_STRIDE, BUILTIN_READS = 32, 8
 # Along any other axis, the built-in sum of up to this many taps is faster than two stages.
 BUILTIN_TAPS = 32
-# The built-in `reduce` shares the axes before a reduced one among threads, and vectorises those
-# after it. It needs this many elements of each to beat slabs.
-BUILTIN_ROWS, BUILTIN_RUN = 8, 16
 # A gather is three times as fast at constant positions, which make a long axis a large program.
 MAX_LISTED_POSITIONS = 4096
 

@@ -33,9 +33,6 @@ SCATTERS_FILLER = _IS_BEFORE_0_12_1
 # whose max and min skip NaN. `keeping_nan` puts it back.
 DROPS_NAN = jax.__version_info__ >= (0, 8) and _IS_BEFORE_0_12_1
 
-# Since they keep NaN, those routines also beat our own loops over a middle axis.
-HAS_FAST_EXTREMES = not _IS_BEFORE_0_12_1
-
 # The CPU compiler may lay out a gather with the gathered axis outermost, and then copy the result
 # into place. `Target.take_in_order` avoids that.
 CPU_COPIES_GATHERS = not _IS_BEFORE_0_12_1

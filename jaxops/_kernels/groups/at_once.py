@@ -1,4 +1,4 @@
-"""A sum, a mean or an extreme with gaps, for which a kernel may count as it goes."""
+"""A sum, a mean or an extreme, for which a kernel may count as it goes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +20,8 @@ class AtOnce(Routine[GroupPlan, Reducer[Any]]):
     name: str
     min_count: int
 
-    def body(self, method: Reducer[Any], y: Array, x: Array, mask: Array, empty: Array) -> Array:
-        found = method.compiled_with_gaps(self.name, x, mask, self.min_count, empty)
+    def body(self, method: Reducer[Any], y: Array, x: Array, mask: Any, empty: Array) -> Array:
+        found = method.compiled_with_count(self.name, x, mask, self.min_count, empty)
         return y if found is None else found.astype(y.dtype)
 
     def jvp(self, plan: GroupPlan, arrays: Any, tangents: Any) -> tuple[Array, Array | None]:

@@ -49,9 +49,9 @@ class Grouping:
         """Whether a reshape makes the groups a partition, which saves several passes."""
         return False
 
-    def at_once(self, name: str, x: Array, y: Array) -> Array:
-        """`y`, the finished sum, mean, max or min of `x`, by any quicker way that these have."""
-        return y
+    def may_count_at_once(self, name: str) -> bool:
+        """Whether, on some platform, one kernel may find this reduction along with its count."""
+        return False
 
     def prepared(self, x: Any) -> tuple["Grouping", Any, Callable[[Array, Array, bool], Array]]:
         """The groups and `x` as reductions get them, and a function that makes a result theirs.

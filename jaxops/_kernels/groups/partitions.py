@@ -109,6 +109,9 @@ class AxisGroups(Partition):
 class SegmentGroups(Partition):
     merges_cheaply = False
 
+    def may_count_at_once(self, name: str) -> bool:
+        return name == "mean"
+
     def members(self) -> Array:
         return members(self.plan)
 

@@ -15,7 +15,6 @@ from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.indexing import along, as_index, positions, surrounded
 from jaxops._kernels.core.monoids import Op
 from jaxops._kernels.core.targets import Target
-from jaxops._kernels.groups.at_once import AtOnce
 from jaxops._kernels.groups.copying import Cut
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.partitions import AxisGroups
@@ -38,13 +37,11 @@ class WindowGroups(Grouping):
         plan, margins = self.plan.without_idle_windows()
         return replace(self, plan=plan), x, functools.partial(with_idle_windows, margins)
 
-    def at_once(self, name: str, x: Array, y: Array) -> Array:
+    def may_count_at_once(self, name: str) -> bool:
         """A long window with gaps takes several passes to reduce, and as many again to count."""
         *others, longest = sorted(w.size for w in self.plan.windows)
         is_series = longest >= thresholds.NATIVE_READS and all(size == 1 for size in others)
-        if self.mask is None or self.weights is not None or not is_series:
-            return y
-        return AtOnce(name, self.min_count)(self.plan, y, x, self.mask, jnp.asarray(self.empty))
+        return is_series and self.mask is not None
 
     def count(self, dtype: DTypeLike = np.float32) -> Array:
         return super().count(dtype) if self.mask is not None else self._taps(np.dtype(dtype))

@@ -30,15 +30,13 @@ from jaxops._kernels.core.monoids import (
 )
 from jaxops._kernels.core.settings import enable_x64
 from jaxops._kernels.core.thresholds import (
-    BUILTIN_ROWS,
-    BUILTIN_RUN,
     MAX_ADDED_IN_TURN,
     MAX_CUT_INTO_ROWS,
     ROWS,
     SLABS,
     VECTOR_WIDTH,
 )
-from jaxops._kernels.core.workarounds import DROPS_NAN, HAS_FAST_EXTREMES, keeping_nan
+from jaxops._kernels.core.workarounds import DROPS_NAN, keeping_nan
 from jaxops._kernels.methods.base import G, GpuMethod, Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.plain import Windows
 from jaxops._kernels.statistics.base import Statistic
@@ -207,13 +205,10 @@ class CpuAxes(Axes):
 
     def _suits_builtin(self, x: Array) -> bool:
         """Whether the built-in `reduce` finds the extremes faster than slabs do."""
-        axes = self.plan.axes or (-1,)
-        rows, run = known_product(x.shape[: min(axes)]), known_product(x.shape[max(axes) + 1 :])
-        if all(size == 1 for size in x.shape[max(axes) + 1 :]):  # each output reads a run of memory
-            return True
+        if all(size == 1 for size in x.shape[max(self.plan.axes, default=-1) + 1 :]):
+            return True  # each output reads a run of memory
         # The built-in code compares half precision as it is, where a loop has to widen it.
-        is_narrow = x.dtype.itemsize < 4 and not DROPS_NAN
-        return is_narrow or (HAS_FAST_EXTREMES and rows >= BUILTIN_ROWS and run >= BUILTIN_RUN)
+        return x.dtype.itemsize < 4 and not DROPS_NAN
 
     def _in_slabs(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
         axes = self.plan.axes

@@ -118,8 +118,8 @@ class Reducer(Method[G]):
     ) -> Array | None:
         return None
 
-    def compiled_with_gaps(
-        self, name: str, x: Array, mask: Array, min_count: int, empty: Array
+    def compiled_with_count(
+        self, name: str, x: Array, mask: Array | None, min_count: int, empty: Array
     ) -> Array | None:
         """The same for a sum, a mean, a max or a min."""
         return None

@@ -11,6 +11,7 @@ from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.decays import Decay
 from jaxops._kernels.core.indexing import with_rank
 from jaxops._kernels.core.settings import is_portable
+from jaxops._kernels.groups.at_once import AtOnce
 from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.methods.base import GroupPlan
 from jaxops._kernels.reductions import (
@@ -90,8 +91,9 @@ def cell(
     def finished(y: Array, blank: Array, is_indices: bool) -> Array:
         y = jnp.broadcast_to(y, groups.plan.pooled_shape).astype(blank.dtype)
         y = y if live is None or reduction.applies_empty(groups) else jnp.where(live, y, blank)
-        if reduction.at_once and not any(options.values()):
-            y = groups.at_once(reduction.at_once, x, y)
+        name = reduction.at_once if weights is None else None
+        if name and not any(options.values()) and groups.may_count_at_once(name):
+            y = AtOnce(name, min_count)(groups.plan, y, x, groups.mask, jnp.asarray(blank))
         return restored(y, blank, is_indices)
 
     return jax.tree.unflatten(tree, map(finished, results, blanks, are_indices))

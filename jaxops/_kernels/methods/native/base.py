@@ -30,6 +30,9 @@ COMPARING = ("select", "mode", "max", "min")
 class Native(Reducer[Any]):
     """A method that hands some work to a kernel, and leaves the rest to the CPU's own."""
 
+    # The reductions of float32 without weights whose kernels, over these groups, count as they go.
+    counting: tuple[str, ...] = ()
+
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
         """Whether there is such a kernel for this kind of group, and it is the faster way."""
         raise NotImplementedError
@@ -60,6 +63,8 @@ class Native(Reducer[Any]):
         dtype, *others = {wide_dtype(x.dtype) for x in jax.tree.leaves(elements.x)}
         if isinstance(statistic, PowerNorm) and not statistic.fits_doubles(elements):
             return None
+        if kernel in self.counting:  # as a statistic, such a mean has weights
+            return None
         return kernel if kernel and not others and self.suits(kernel, dtype) else None
 
     def compiled_result(
@@ -69,9 +74,17 @@ class Native(Reducer[Any]):
         if kernel not in FINISHING or empty is None:
             return None
         formula = formula_of(statistic, elements, min_count)
-        return self.finished(kernel, arrays_of(elements), empty, **formula)
+        return self._finished(kernel, arrays_of(elements), empty, **formula)
 
-    def finished(self, kernel: str, arrays: Any, empty: Array, **formula: float) -> Array | None:
+    def compiled_with_count(
+        self, name: str, x: Array, mask: Array | None, min_count: int, empty: Array
+    ) -> Array | None:
+        x = widened(x)
+        if name not in self.counting or x.dtype != np.float32 or not self.suits(name, x.dtype):
+            return None
+        return self._finished(name, {"x": x, "mask": mask}, empty, min_count=float(min_count))
+
+    def _finished(self, kernel: str, arrays: Any, empty: Array, **formula: Any) -> Array | None:
         # The kernel takes one number for `empty`, and a `vmap` may bring more.
         if hasattr(empty, "batch_dim"):
             return None

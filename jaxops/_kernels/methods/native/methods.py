@@ -23,7 +23,6 @@ from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.schedule import is_innermost, trimmed
 from jaxops._kernels.methods.windows.tiles import CpuTiles
 from jaxops._kernels.statistics.base import Elements, Statistic
-from jaxops._kernels.statistics.means import Mean
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.windows import Window
 
@@ -50,13 +49,6 @@ class NativeAxes(Native, CpuAxes):
         least |= {"select": 2, "mode": 2}
         return are_neighbours and length >= least.get(kernel, math.inf)
 
-    def kernel_for(self, statistic: Statistic, elements: Elements) -> str | None:
-        """If columns share their weights, two passes divide those once, and a kernel for each."""
-        weights, after = elements.weights, self._span().stop
-        has_columns = not is_innermost(self.plan.shape, after - 1)
-        are_shared = weights is not None and has_columns and math.prod(weights.shape[after:]) == 1
-        return None if are_shared else super().kernel_for(statistic, elements)
-
     def call(self, kernel: str, *arguments: Any, **attributes: Any) -> Parts:
         shapes = self.plan.shape, self.plan.pooled_shape
         return library.call(kernel, "axes", self._span(), shapes, *arguments, **attributes)
@@ -70,6 +62,8 @@ class NativeAxes(Native, CpuAxes):
 
 
 class NativeSegments(Native, CpuSegments):
+    counting = ("mean",)
+
     @property
     def has_rows(self) -> bool:
         """Whether an id stands for enough neighbouring numbers to fill a vector."""
@@ -78,7 +72,9 @@ class NativeSegments(Native, CpuSegments):
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
         if kernel in ("select", "mode"):  # which set themselves up for every segment, however empty
             return self.plan.count <= thresholds.NATIVE_SEGMENTS_PER_ELEMENT * self.plan.most
-        return kernel != "mean" and dtype != np.int32
+        if kernel == "mean":
+            return not self.has_rows and self.plan.most > thresholds.MAX_ADDED_IN_TURN
+        return dtype != np.int32
 
     def call(
         self, kernel: str, dtypes: Any, elements: Any, *others: Any, **attributes: Any
@@ -127,6 +123,8 @@ class NativeSegments(Native, CpuSegments):
 
 
 class NativeWindows(Native, CpuWindows):
+    counting = ("sum", "mean", "max", "min")
+
     @property
     def window(self) -> Window | None:
         """The one axis that is pooled, if its taps are neighbours."""
@@ -142,21 +140,8 @@ class NativeWindows(Native, CpuWindows):
         if not thresholds.NATIVE_READS * w.stride <= w.size <= longest:
             return False
         # Across several channels, XLA's vectorised loops beat the lighter kernels.
-        is_light = kernel in ("sum", "mean", "max", "min") and dtype != np.int32
+        is_light = kernel in self.counting and dtype != np.int32
         return kernel == "moments" or (is_light and is_innermost(self.plan.shape, w.axis))
-
-    def kernel_for(self, statistic: Statistic, elements: Elements) -> str | None:
-        """The kernel for a mean takes no weights, and is reached by `compiled_with_gaps`."""
-        return None if isinstance(statistic, Mean) else super().kernel_for(statistic, elements)
-
-    def compiled_with_gaps(
-        self, name: str, x: Array, mask: Array, min_count: int, empty: Array
-    ) -> Array | None:
-        if wide_dtype(x.dtype) != np.float32 or not self.suits(name, wide_dtype(x.dtype)):
-            return None
-        return self.finished(
-            name, {"x": widened(x), "mask": mask}, empty, min_count=float(min_count)
-        )
 
     def call(self, kernel: str, *arguments: Any, shape: Any = None, **attributes: Any) -> Parts:
         w, shapes = cast(Window, self.window), (self.plan.shape, shape or self.plan.pooled_shape)

@@ -154,7 +154,7 @@ struct Reanchored : SummedMoments<V, kSeries> {
 
   void add(const std::array<V, kSeries>& values, Flags<V> kept, double position) {
     Summed::add(values, kept, position);
-    if (everywhere(this->weight < kMostFromAnAnchor)) return;
+    if (usually(everywhere(this->weight < kMostFromAnAnchor))) return;
     // In the low bits of 2^52, each counts 1.
     const auto is_due = kept & (bit_cast<Bits<V>>(this->weight + 0x1p52) % kMostFromAnAnchor == 0);
     if (everywhere(is_due == 0)) return;

@@ -256,8 +256,8 @@ struct Means {
 
   template <class T>
   static void run(const Call& call, const Input<T>& input, const Output<T>& output) {
-    constexpr int kKinds =
-        kWeighted || std::is_same_v<T, double> ? kPrefixes : kPrefixes | kWindows;
+    constexpr bool kIsPlain = !kWeighted && std::is_same_v<T, float>;
+    constexpr int kKinds = kIsPlain ? kPrefixes | kWindows | kSegments : kPrefixes;
     if (!call.has("cotangent")) return run_merge<Bare, kKinds>(call, input, output);
     require(call.groups == "prefixes", "there is no such kernel");
     run_prefix_gradient<Bare<T, Reals>>(call, input, output);

@@ -107,6 +107,9 @@ Scalar lane_of(const Struct& vectors, int64_t lane) {
   return bit_cast<Scalar>(own);
 }
 
+// The condition, with a hint to lay the code out for its being true.
+inline bool usually(bool holds) { return __builtin_expect(static_cast<int>(holds), 1) != 0; }
+
 inline bool everywhere(int flag) { return flag != 0; }
 inline bool everywhere(Flags<Reals> flags) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -189,10 +192,12 @@ struct Cursor {
   int64_t step = 0;
   std::array<int64_t, kLanes> starts{};
   bool are_adjacent = true;
+  bool are_one = true;  // as they are in an array that neighbouring series share
 
   void aim(int lane, const T* series, int64_t position) {
     starts[lane] = series - data + position * step;
     are_adjacent = are_adjacent && starts[lane] == starts[0] + lane;
+    are_one = are_one && starts[lane] == starts[0];
   }
 
   [[nodiscard]] T read(int lane, int64_t offset) const {
@@ -212,7 +217,7 @@ struct Cursor {
   // will read.
   void prefetch(int64_t offset, int64_t later) const {
     const int64_t next = 2 * starts.back() - starts[kLanes - 2] + offset * kLanes;
-    __builtin_prefetch(data + (are_adjacent ? starts[0] + later * step : next));
+    __builtin_prefetch(data + (are_adjacent || are_one ? starts[0] + later * step : next));
   }
 };
 
@@ -232,7 +237,7 @@ class Lanes {
       first_[lane] = series.chunk * spacing - lo;
       for (int n = 0; n < kArrays; ++n) {
         arrays_[n].aim(lane, input.values[n].start(series.row, series.column), first_[lane]);
-        are_adjacent_ = are_adjacent_ && arrays_[n].are_adjacent;
+        are_adjacent_ = are_adjacent_ && (arrays_[n].are_adjacent || (n > 0 && arrays_[n].are_one));
       }
       mask_.aim(lane, input.mask.start(series.row, series.column), first_[lane]);
       inside_begin_ = std::max(inside_begin_, -first_[lane]);
@@ -308,7 +313,10 @@ class Lanes {
   [[nodiscard, gnu::always_inline]] std::array<Reals, kArrays> read(int64_t offset) const {
     std::array<Reals, kArrays> values{};
     for (int n = 0; n < kArrays; ++n) {
-      values[n] = widened(arrays_[n].template read<kAdjacent>(offset), kEachLane);
+      const Cursor<T>& array = arrays_[n];
+      values[n] = kAdjacent && n > 0 && array.are_one
+                      ? all<Reals>(array.read(0, offset))
+                      : widened(array.template read<kAdjacent>(offset), kEachLane);
     }
     return values;
   }
@@ -338,7 +346,7 @@ class Lanes {
   int64_t inside_begin_ = 0;  // the offsets at which no lane is on padding
   int64_t inside_end_;
   bool keeps_all_;
-  bool are_adjacent_ = true;
+  bool are_adjacent_ = true;  // in x. Each further array is so too, or has one number for all.
 };
 
 // Writes the first `count` lanes of each result, from `at` on.

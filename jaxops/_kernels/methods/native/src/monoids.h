@@ -143,8 +143,8 @@ struct Product : OfOneArray {
     V x = kept ? values[0] : all<V>(1);
     const V size = magnitude(x);
     const V product = magnitude(mantissa * x);
-    const auto is_safe = (size >= kLeast) & (product > 0x1p-500) & (product < 0x1p500);
-    if (everywhere(is_safe)) return void(mantissa *= x);
+    const auto is_safe = size >= kLeast && product > 0x1p-500 && product < 0x1p500;
+    if (usually(everywhere(is_safe))) return void(mantissa *= x);
     const Bits<V> none{};  // NaN gets both flags, as zero times infinity does
     const Bits<V> own = (size >= kLeast ? none : none + 1) | (size < kInfinity ? none : none + 2);
     x = own == 0 ? x : bit_cast<V>((bit_cast<Bits<V>>(x) & kSign) | kOne);

@@ -1,7 +1,7 @@
 // Merging segments. An id that is negative or out of range is skipped.
 #pragma once
 
-#include <numeric>
+#include <utility>
 
 #include "axes.h"
 #include "lanes.h"
@@ -21,15 +21,38 @@ struct Ids {
   }
 };
 
-// The positions of each segment in turn, by a counting sort.
+// Each chunk of positions has to clear and merge a table of its own, so it needs this many elements
+// for each segment.
+constexpr int64_t kElementsPerEntry = 4;
+
+// The positions of each segment in turn, by a counting sort. Each thread takes a chunk of them.
 class Members {
  public:
-  Members(const Ids& ids, int64_t length) : starts_(ids.count + 3), positions_(length + kAhead) {
-    for (int64_t position = 0; position < length; ++position) ++starts_[ids[position] + 2];
-    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    for (int32_t position = 0; position < length; ++position) {
-      positions_[starts_[ids[position] + 1]++] = position;
+  Members(Pool& pool, const Ids& ids, int64_t length)
+      : starts_(ids.count + 1), positions_(length + kAhead) {
+    const int64_t shortest = kElementsPerEntry * ids.count + kElementsPerTask;
+    const int64_t chunks = std::max<int64_t>(1, std::min(length / shortest, pool.num_threads()));
+    const int64_t each = ceil_div(length, chunks);
+    std::vector<std::vector<int32_t>> tables(chunks, std::vector<int32_t>(ids.count + 1));
+    const auto each_position = [&](auto visit) {
+      in_parallel(pool, chunks, each, [&](int64_t begin, int64_t end) {
+        for (int64_t chunk = begin; chunk < end; ++chunk) {
+          const Ids own = ids;  // a copy, which no store to the table can change
+          int32_t* const table = tables[chunk].data();
+          const int64_t stop = std::min(length, (chunk + 1) * each);
+          for (int64_t at = chunk * each; at < stop; ++at) visit(table[own[at]], at);
+        }
+      });
+    };
+    each_position([](int32_t& count, int64_t /*position*/) { ++count; });
+    int32_t total = 0;
+    for (int64_t segment = 0; segment <= ids.count; ++segment) {
+      starts_[segment] = total;
+      for (auto& table : tables) total = std::exchange(table[segment], total) + total;
     }
+    each_position([list = positions_.data()](int32_t& next, int64_t position) {
+      list[next++] = static_cast<int32_t>(position);
+    });
   }
 
   // The list has `kAhead` spare entries at its end, so that a reader may prefetch past a group.
@@ -50,9 +73,6 @@ template <class Monoid, class Fill, class Write>
 void merge_in_tables(Pool& pool, const Ids& ids, int64_t length, int64_t columns, int64_t width,
                      Fill fill, Write write) {
   constexpr int64_t kMostChunks = 16;
-  // Each chunk has to clear and merge a table of its own, so it needs this many elements for each
-  // entry.
-  constexpr int64_t kElementsPerEntry = 4;
   const int64_t shortest = kElementsPerEntry * ids.count + ceil_div(kElementsPerTask, columns);
   int64_t chunks = 1;
   while (chunks < kMostChunks && 2 * chunks * shortest <= length) chunks *= 2;
@@ -139,7 +159,7 @@ void merge_rows(Pool& pool, const Input<T>& input, const Output<T>& output, cons
 template <class Monoid, class T>
 void merge_members(Pool& pool, const Input<T>& input, const Output<T>& output, const Ids& ids,
                    int64_t row) {
-  const Members members(ids, input.length);
+  const Members members(pool, ids, input.length);
   const int64_t width = std::min(input.columns, kStripVectors * kLanes);
   const int64_t count = ceil_div(input.columns, width) * ids.count;
 
@@ -162,9 +182,11 @@ void merge_members(Pool& pool, const Input<T>& input, const Output<T>& output, c
 template <template <class, class> class Monoid, class T>
 void merge_segments(Pool& pool, const Input<T>& input, const Output<T>& output,
                     const Operand<int32_t>& all_ids) {
-  constexpr int64_t kFewColumns = 3;
+  constexpr int64_t kFewColumns = 2;
   const bool is_narrow = input.columns <= kFewColumns;
-  constexpr int64_t kColumnsOfATable = 8;  // with more, its entries leave the cache too soon
+  // With more columns, or with a table that outgrows the cache, listing the members is faster.
+  const bool is_small = output.outputs * input.columns * sizeof(Monoid<T, double>) <= 1 << 18;
+  const bool suits_table = input.columns <= (is_small ? 8 : 4);
   const int64_t per_row = is_narrow ? input.columns : 1;
   const int64_t elements = (input.length + output.outputs) * (input.columns / per_row);
 
@@ -174,7 +196,7 @@ void merge_segments(Pool& pool, const Input<T>& input, const Output<T>& output,
       const Ids ids{all_ids.start(row, 0), all_ids.step, output.outputs};
       if (is_narrow) {
         merge_column<Monoid<T, double>>(pool, input, output, ids, row, item % per_row);
-      } else if (input.columns <= kColumnsOfATable) {
+      } else if (suits_table) {
         merge_rows<Monoid<T, Reals>>(pool, input, output, ids, row);
       } else {
         merge_members<Monoid<T, Reals>>(pool, input, output, ids, row);

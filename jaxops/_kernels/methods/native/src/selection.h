@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 #include <type_traits>
 
 #include "lanes.h"
@@ -26,17 +27,30 @@ struct Entries {
   // No entry of integers reaches this, since a position is below 2^31.
   static constexpr Entry kFirstNan = std::is_floating_point_v<T> ? Entry{kNan} << 32 : ~Entry{0};
 
-  static Entry of(T x, int64_t position) {
-    constexpr Key kSign = Key{1} << (kKeyBits - 1);
-    auto key = bit_cast<Key>(x);
-    if constexpr (std::is_floating_point_v<T>) {
-      // -0 is made equal to 0 in the bits, because XLA has arithmetic flush subnormal numbers to 0.
-      key = key == kSign ? 0 : key;
-      key = std::isnan(x) ? kNan : key ^ ((Key{0} - (key >> (kKeyBits - 1))) | kSign);
-    } else {
-      key ^= kSign;
+  // An entry that still has the bits of its element in place of the key.
+  static Entry unordered(T x, int64_t position) {
+    return Entry{bit_cast<Key>(x)} << 32 | static_cast<uint32_t>(position);
+  }
+
+  // Gives those their keys, in a loop that vectorises, and returns whether any is NaN. It works on
+  // the bits alone, because XLA has arithmetic flush subnormal numbers to 0.
+  static bool put_in_keys(Entry* begin, Entry* end) {
+    constexpr Entry kSign = Entry{1} << (kKeyBits + 31);
+    constexpr Entry kPosition = UINT32_MAX;
+    const Entry infinity = unordered(std::numeric_limits<T>::infinity(), 0);
+    Entry has_nan = 0;
+    for (Entry* entry = begin; entry < end; ++entry) {
+      if constexpr (std::is_floating_point_v<T>) {
+        const Entry size = *entry & (kSign - 1) & ~kPosition;
+        const Entry nan = size > infinity ? kFirstNan : 0;
+        const Entry key = (*entry & kSign) == 0 ? kSign + size : kSign - size;  // so -0 equals 0
+        *entry = key | nan | (*entry & kPosition);
+        has_nan |= nan;
+      } else {
+        *entry ^= kSign;
+      }
     }
-    return Entry{key} << 32 | static_cast<uint32_t>(position);
+    return has_nan != 0;
   }
 
   static int64_t position(Entry entry) { return static_cast<uint32_t>(entry); }
@@ -84,17 +98,26 @@ struct Column {
   const T* x = input.x().start(row, column);
   const uint8_t* mask = input.mask.start(row, column);
 
-  // Writes the entries that take part, of a group's members `begin` to `end`. Returns their end.
+  // Writes the unordered entries that take part, of a group's members `begin` to `end`. Returns
+  // their end. Each way to read has a loop of its own.
   Entry* collect(Entry* next, Group group, int64_t begin, int64_t end) const {
-    const int64_t step = input.x().step;
-    const int64_t mask_step = input.mask.step;
-    for (int64_t number = begin; number < end; ++number) {
-      if (group.listed) __builtin_prefetch(x + group.listed[number + kAhead] * step);
-      const int64_t position = group.listed ? group.listed[number] : group.start + number;
-      *next = Entries<T>::of(x[position * step], position);
-      next += static_cast<int>(mask[position * mask_step] != 0);
-    }
-    return next;
+    const auto loop = [&, x = x, step = input.x().step](auto position_of, auto keeps) {
+      for (int64_t number = begin; number < end; ++number) {
+        const int64_t position = position_of(number);
+        *next = Entries<T>::unordered(x[position * step], position);
+        next += static_cast<int>(keeps(position));
+      }
+      return next;
+    };
+    const auto at = [&, mask = mask, step = input.mask.step](auto position_of) {
+      if (input.keeps_all) return loop(position_of, [](int64_t /*position*/) { return true; });
+      return loop(position_of, [=](int64_t position) { return mask[position * step] != 0; });
+    };
+    if (!group.listed) return at([&](int64_t number) { return group.start + number; });
+    return at([&, x = x, step = input.x().step](int64_t number) -> int64_t {
+      __builtin_prefetch(x + group.listed[number + kAhead] * step);
+      return group.listed[number];
+    });
   }
 
   [[nodiscard]] Ranked<T> ranked(size_t number) const {
@@ -189,7 +212,8 @@ Entry commonest(Entry* begin, Entry* end) {
 template <class T, class Entry>
 void select_in_group(const Column<T>& column, Entry* begin, Entry* end, int64_t group,
                      int64_t first) {
-  const auto nan = std::find_if(begin, end, [](Entry one) { return one >= Entries<T>::kFirstNan; });
+  const auto is_nan = [](Entry one) { return one >= Entries<T>::kFirstNan; };
+  Entry* const nan = Entries<T>::put_in_keys(begin, end) ? std::find_if(begin, end, is_nan) : end;
   if (column.ranks.empty()) {
     const int64_t mode =
         begin == end ? -1 : Entries<T>::position(nan != end ? *nan : commonest(begin, end));
@@ -252,7 +276,8 @@ void select_in_segments(Pool& pool, const Input<T>& input, const Output<T>& outp
                         const Ranks& ranks, const Operand<int32_t>& all_ids) {
   in_parallel(pool, input.rows, input.length * input.columns, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const Members members({all_ids.start(row, 0), all_ids.step, output.outputs}, input.length);
+      const Members members(pool, {all_ids.start(row, 0), all_ids.step, output.outputs},
+                            input.length);
       select_in_groups(pool, input, output, ranks, row, 1, std::cref(members));
     }
   });

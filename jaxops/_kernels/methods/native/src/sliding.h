@@ -113,6 +113,7 @@ class SlidingWindow {
     start_ = run.start;
     entries_.resize(run.size);
     entries_.resize(column.collect(entries_.data(), run, 0, run.size) - entries_.data());
+    Entries<T>::put_in_keys(entries_.data(), entries_.data() + entries_.size());
     sort_by_key<T>(entries_, spare_);
     const auto nan = std::lower_bound(entries_.begin(), entries_.end(), Entries<T>::kFirstNan);
     first_nan_ = Slots::kFirst + (nan - entries_.begin());
