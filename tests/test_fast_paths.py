@@ -29,7 +29,7 @@ from jaxops._kernels.methods.windows import (
     xla,
 )
 from jaxops._kernels.reductions import modes, table
-from jaxops._kernels.statistics import moments
+from jaxops._kernels.statistics import moments, norms
 
 SLIDING = {"strides": 1, "padding": "same"}
 STEM = {"window": 3, "strides": 2, "padding": 1}
@@ -84,6 +84,10 @@ PATHS = {
     "sorting in turns": ("gpu", chunks.Chunks, "_plans", "pool:quantile", (2, 21, 26, 2), {"window": (5, 23), "strides": (1, 2), "padding": "same", **RAGGED}),
     "sorting few windows": ("cpu", chunks.Chunks, "_plans", "median_pool", (1, 90, 1), {"window": 60, "strides": 1}),
     "sorting blocks": ("cpu", chunks.Chunks, "spread", "median_pool", (70, 900, 1), {"window": 300}),
+    "ranks by pairs": ("cpu", selection.ByPairs, "located", "reduce:quantile", (2, 21, 26), {"axis": 0, **RAGGED}),
+    "ranks by pairs over two axes": ("gpu", selection.ByPairs, "located", "reduce:median", (3, 21, 5), {"axis": (0, 2)}),
+    "a short axis merged": ("cpu", moments.MomentsMonoid, "merge", "reduce_std", (40, 11, 2), {"axis": 1}),
+    "a short axis with any exponent": ("cpu", norms.PowerSum, "merge", "reduce:gem", (40, 11), {"axis": 1, "p": 2.5, "eps": 0.125}),
     "counting": ("cpu", selection.Counting, "located", "reduce:quantile", (2, 21, 26), {"axis": 1, **RAGGED}),
     "taps in turns": ("cpu", sweeps.Sweep, "_in_turns", "max_pool", (2, 21, 26, 1), {"window": 15, "footprint": np.tri(15, k=3, dtype=int), **SLIDING}),
     "taps far apart": ("cpu", filters.SparseFilters, "add_back", "avg_pool", (2, 500, 2), {"window": 64, "strides": 16, "padding": "same", "tap_weights": np.float32(np.arange(64) % 5)}),

@@ -23,6 +23,8 @@ VECTOR_WIDTH = 8
 # A *slab* is a slice of an axis. One pass merges this many, element by element. Fewer leave more
 # for later passes, and more are no faster.
 SLABS = 8
+# Up to this many elements of an innermost axis, merging is several times faster than two passes.
+MAX_MERGED_AXIS = 16
 # The processor prefetches the slabs of a last axis well if all of them fit in a kilobyte, or each
 # has a page to itself. At lengths between those it reads at half speed. Such an axis is first cut
 # into rows, whose length is the first of `ROWS` that divides it.
@@ -129,7 +131,8 @@ GPU_PREFIX_BLOCK = 16
 # Each value of `q` adds to the program, so more than this take turns. Those of one turn share a
 # sort, and each may need an array of the input's size in training.
 MAX_RESULTS_AT_ONCE = 16
-# A mode of up to this many elements compares all their pairs in one loop, which beats a sort.
+# A mode of up to this many elements compares all their pairs in one loop, which beats a sort. So
+# does a quantile over axes. Each value of `q` takes loops of its own, so several share the limit.
 MAX_COMPARED = 16
 # A sorting network grows faster than its window, and past these sizes it compiles too slowly.
 MAX_NETWORK_TAPS, MAX_GPU_NETWORK_TAPS = 49, 27

@@ -1,12 +1,10 @@
 """The two kinds of group that share no element: whole axes, and segments."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -19,7 +17,7 @@ from jaxops._kernels.groups.extremes import AtWinners
 from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.methods.segments.scatters import members
 from jaxops._plan.reductions import ReducePlan
-from jaxops._plan.sizes import MAX_SIZE, known
+from jaxops._plan.sizes import MAX_SIZE
 
 
 class Partition(Grouping):
@@ -36,13 +34,6 @@ class Partition(Grouping):
     def end(self, op: Op, x: Array) -> tuple[Array, Array]:
         position = (self.min if op is Op.MIN else self.max)(self.positions())
         return self.at(position, x), _or_none(position)
-
-    def one_by_one(self, arrays: Any, most: int) -> list[Any]:
-        """The arrays at each position of the groups in turn, if there are at most so many.
-
-        The list is empty if there are more, or if they cannot be sliced out.
-        """
-        return []
 
     def in_order(self, x: Array) -> tuple["Partition", Array, Array]:
         """The same groups along one axis, the sorted elements, and the positions they came from.
@@ -82,19 +73,6 @@ class AxisGroups(Partition):
         for axis in self.plan.axes:
             x = target.strided(x, (x.shape[axis] - 1) * is_last, 1, 1, axis)
         return x
-
-    def one_by_one(self, arrays: Any, most: int) -> list[Any]:
-        def at(index: tuple[int, ...], a: Array) -> Array:
-            for axis, start in zip(self.plan.axes, index, strict=True):
-                a = a if a.shape[axis] == 1 else lax.slice_in_dim(a, start, start + 1, axis=axis)
-            return a
-
-        lengths = [self.plan.shape[axis] for axis in self.plan.axes]
-        if not known(*lengths) or math.prod(lengths) > most:
-            return []
-        return [
-            jax.tree.map(functools.partial(at, index), arrays) for index in np.ndindex(*lengths)
-        ]
 
     def _along_one_axis(self, arrays: dict[str, Array]) -> tuple[Any, dict[str, Array]]:
         axes = self.plan.axes

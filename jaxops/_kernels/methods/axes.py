@@ -1,5 +1,6 @@
 """Reductions over whole axes, and what they share with segments."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -32,6 +33,7 @@ from jaxops._kernels.core.settings import enable_x64
 from jaxops._kernels.core.thresholds import (
     MAX_ADDED_IN_TURN,
     MAX_CUT_INTO_ROWS,
+    MAX_MERGED_AXIS,
     ROWS,
     SLABS,
     VECTOR_WIDTH,
@@ -39,7 +41,9 @@ from jaxops._kernels.core.thresholds import (
 from jaxops._kernels.core.workarounds import DROPS_NAN, keeping_nan
 from jaxops._kernels.methods.base import G, GpuMethod, Operand, Reducer, Winners
 from jaxops._kernels.methods.windows.plain import Windows
+from jaxops._kernels.methods.windows.schedule import is_innermost
 from jaxops._kernels.statistics.base import Statistic
+from jaxops._kernels.statistics.means import Mean
 from jaxops._kernels.statistics.moments import SecondMoment
 from jaxops._kernels.statistics.norms import Hypotenuse
 from jaxops._plan.reductions import ReducePlan
@@ -124,6 +128,22 @@ class Axes(Partition[ReducePlan]):
     def spread(self, monoid: Monoid, parts: Parts) -> Parts:
         return parts
 
+    def holds_at_most(self, count: int) -> bool:
+        """Whether each group is known to have from 1 to so many elements."""
+        lengths = [self.plan.shape[axis] for axis in self.plan.axes]
+        return known(*lengths) and 0 < math.prod(lengths) <= count
+
+    def one_by_one(self, x: Array, mask: Array | None) -> list[tuple[Array, Array | None]]:
+        """For groups of a few elements: each in turn, and where it takes part."""
+
+        def at(index: tuple[int, ...], a: Array) -> Array:
+            for axis, start in zip(self.plan.axes, index, strict=True):
+                a = a if a.shape[axis] == 1 else lax.slice_in_dim(a, start, start + 1, axis=axis)
+            return a
+
+        indices = np.ndindex(*(self.plan.shape[axis] for axis in self.plan.axes))
+        return [jax.tree.map(functools.partial(at, index), (x, mask)) for index in indices]
+
     def sort(self, x: Array, mask: Array | None, *carried: Array) -> Sorted:
         axes, keys = self.plan.axes, (x,) if mask is None else (~mask, x)
         others = [axis for axis in range(x.ndim) if axis not in axes]
@@ -163,6 +183,13 @@ class CpuAxes(Axes):
     are merged element by element, until it is short. XLA's built-in `reduce` takes what is left of
     a sum or an extreme, and the plain cases in which it is faster from the start.
     """
+
+    def takes_two_passes(self, statistic: Statistic) -> bool:
+        """Along a short innermost axis, none of the sums of those passes would be vectorised."""
+        is_last = is_innermost(self.plan.shape, max(self.plan.axes, default=-1))
+        is_short = is_last and self.holds_at_most(MAX_MERGED_AXIS)
+        # A mean has one such sum, which costs less than merging its scales.
+        return statistic.has_two_passes and (isinstance(statistic, Mean) or not is_short)
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
         if mask is None and self._suits_builtin(x):
@@ -215,6 +242,8 @@ class CpuAxes(Axes):
         axis = _slab_axis(arrays[0].shape, axes, VECTOR_WIDTH)
         if axis is None and not isinstance(monoid, Op):  # which XLA reduces one element at a time
             axis = _slab_axis(arrays[0].shape, axes, 1)
+        if axis is None and monoid.holds_arrays:  # slabs have left one element on each axis
+            return term(*arrays)
         if axis is None:
             return self.xla_reduce(monoid, term, *arrays)
         if row := _short_row(arrays[0].shape, axis):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -29,7 +29,7 @@ from jaxops._kernels.methods.native.selection import selection_of
 from jaxops._kernels.methods.prefixes import plain as prefixes
 from jaxops._kernels.methods.prefixes.gpu import GpuPrefixes
 from jaxops._kernels.methods.segments import scatters
-from jaxops._kernels.methods.selection import Counting, Sorting
+from jaxops._kernels.methods.selection import ByPairs, Counting, Sorting
 from jaxops._kernels.methods.windows import chunks, cpu, filters, gpu, plain, ranking, tiles, tpu
 from jaxops._kernels.methods.windows.schedule import are_large_tiles, is_innermost
 from jaxops._plan.bins import BinPlan
@@ -117,6 +117,11 @@ def plain_method(plan: Any, barrier: NoBarrier = NO_BARRIER) -> Any:
 
 def selection(method: Reducer[Any], quantiles: Sequence[Quantile], dtype: np.dtype) -> Selection:
     """How quantiles find their neighbours."""
+    is_tuned = isinstance(method, (axes.CpuAxes, axes.GpuAxes)) and method.target.shards == 1
+    if is_tuned and cast(axes.Axes, method).holds_at_most(
+        thresholds.MAX_COMPARED // len(quantiles)
+    ):
+        return ByPairs(method, quantiles)
     if isinstance(method, Native) and method.suits("select", dtype):
         return selection_of(method, quantiles)
     if isinstance(method, axes.Partition):

@@ -1,5 +1,6 @@
-"""Finding the neighbours of quantiles by sorting, and by counting."""
+"""Finding the neighbours of quantiles by sorting, by comparing all pairs, and by counting."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._kernels.core.dtypes import widened
-from jaxops._kernels.core.monoids import NOWHERE, Op, Parts, Term
+from jaxops._kernels.core.monoids import NOWHERE, Op, Parts, Term, added
 from jaxops._kernels.core.ranks import Quantile
-from jaxops._kernels.methods.axes import Partition
+from jaxops._kernels.methods.axes import Axes, Partition
 from jaxops._kernels.methods.base import Reducer, Selection
 
 Tally = Callable[[Op, Callable[[Array, Array], Array], Array], Array]
@@ -49,6 +50,36 @@ class Sorting(Selection):
 
     def scatter(self, parts: Parts, term: Term) -> Array:
         return term(self.method.positions(), *self.method.spread(Op.SUM, parts))[0]
+
+
+class ByPairs(Sorting):
+    """For a few elements along axes. The rank of each is how many come before it."""
+
+    method: Axes
+
+    def neighbours(self, x: Array, mask: Array | None, count: Array) -> Parts:
+        return self.located(x, mask, count)[0]
+
+    def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
+        def find(ranks: Sequence[Array], x: Array) -> tuple[Parts, Parts]:
+            members = self.method.one_by_one(widened(x), mask)
+            return tuple(zip(*(_of_rank(members, rank) for rank in ranks), strict=True))
+
+        # An element is read for each of its pairs, and no rank may go missing by a rounding.
+        return self.method.barrier.with_materialized(functools.partial(find, self.ranks(count)), x)
+
+
+def _of_rank(members: list[tuple[Array, Array | None]], rank: Array) -> tuple[Array, Array]:
+    """The element of this rank or the first NaN, and its place or -1."""
+    value, place = jnp.zeros_like(members[0][0]), jnp.full_like(members[0][0], -1, np.int32)
+    for number, (x, keep) in enumerate(members):
+        before = [
+            Op.SUM.masked(other <= x if n < number else other < x, kept).astype(np.int32)
+            for n, (other, kept) in enumerate(members)
+        ]
+        is_it = Op.SUM.masked((value == value) & ((added(before) == rank) | (x != x)), keep)
+        value, place = jnp.where(is_it, x, value), jnp.where(is_it, np.int32(number), place)
+    return value, place
 
 
 class Counting(Sorting):

@@ -18,6 +18,7 @@ from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.groups.partitions import Partition
 from jaxops._kernels.methods import choice
+from jaxops._kernels.methods.axes import Axes
 from jaxops._kernels.methods.base import GroupPlan, Reducer
 from jaxops._kernels.methods.windows.plain import NO_WINNER, Windows
 from jaxops._kernels.reductions.record import direct
@@ -69,8 +70,8 @@ class _Position(Routine[GroupPlan, Reducer[Any]]):
 
     def body(self, method: Reducer[Any], x: Array, mask: Array | None) -> Array:
         groups = cast(Partition, grouping_of(method.plan, mask))
-        if members := groups.one_by_one((x, mask), MAX_COMPARED):
-            return _by_pairs(members)
+        if isinstance(method, Axes) and method.holds_at_most(MAX_COMPARED):
+            return _by_pairs(method.one_by_one(x, mask))
         found = method.compiled_mode(x, mask)
         if found is not None:
             return found
