@@ -36,18 +36,20 @@ test-wide: $(VENV)/has-test
 hunt: $(VENV)/has-hunt
 	PYTHONPATH=tests $(BIN)/python -m hunt $(ARGS)
 
-# A copy of the package is built with the sanitisers, and with a fast math that the build must undo.
-# Its source also goes through other compilers. To record a stack for each of XLA's own allocations
-# would take most of the time, so an error shows only where it happened.
+# A copy of the package is built with the sanitisers, and with a fast math that the build must undo,
+# for each instruction set that this processor can run. Its source also goes through other compilers.
+# To record a stack for each of XLA's own allocations would take most of the time, so an error shows
+# only where it happened.
 test-kernels: $(VENV)/has-test
 	for compiler in clang++ aarch64-linux-gnu-g++; do \
 	  $$compiler -std=c++17 -Wall -Wextra -Wno-psabi -Werror -isystem $(XLA_HEADERS) \
 	    -c -o /dev/null $(NATIVE)/src/handler.cc || exit; \
 	done
 	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
+	builds=$$($(BIN)/python -c 'from $(subst /,.,$(NATIVE)) import library; print(*library.builds())'); \
 	cp -r jaxops tests conftest.py hatch_build.py pyproject.toml "$$home"; bin=$(abspath $(BIN)); cd "$$home"; \
 	CXX=g++ CXXFLAGS="-O0 -ffast-math -Werror -fsanitize=address,undefined -fno-sanitize-recover=all" \
-	  $$bin/python hatch_build.py; \
+	  $$bin/python hatch_build.py $$builds; \
 	export LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"; \
 	export ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0; \
 	$$bin/python -m pytest -q --capture=sys tests/test_native.py tests/test_long_series.py -k "not cpu and not gpu"
@@ -82,7 +84,7 @@ test-notebooks: $(VENV)/has-notebooks
 test-install:
 	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
 	$(PYTHON) -m venv "$$home/env"; \
-	"$$home/env/bin/pip" wheel -q --no-deps -w "$$home" $(or $(SOURCE),.); \
+	CXXFLAGS=-Werror "$$home/env/bin/pip" wheel -q --no-deps -w "$$home" $(or $(SOURCE),.); \
 	"$$home/env/bin/pip" install -q "$$home"/jaxops-*.whl; \
 	ls "$$home"/env/lib/*/site-packages/jaxops/py.typed; \
 	(cd "$$home"; env/bin/python -m doctest "$(CURDIR)/README.md"; \

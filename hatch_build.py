@@ -1,6 +1,7 @@
 """Builds the compiled CPU kernels, once for each instruction set. Without them, jaxops still works.
 
-`CXX` and `CXXFLAGS` choose the compiler and add flags. `python hatch_build.py` builds in place.
+`CXX` and `CXXFLAGS` choose the compiler and add flags. `python hatch_build.py` builds in place,
+for the instruction sets that it is given, or else for all.
 """
 
 import os
@@ -9,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distribution
 from pathlib import Path
@@ -46,9 +48,9 @@ def compile_one(name: str) -> Path:
     return unfinished.replace(library)
 
 
-def build() -> list[Path]:
+def build(names: Iterable[str] = BUILDS) -> list[Path]:
     with ThreadPoolExecutor() as compilers:
-        return list(compilers.map(compile_one, BUILDS))
+        return list(compilers.map(compile_one, names))
 
 
 def is_up_to_date() -> bool:
@@ -77,4 +79,4 @@ class NativeKernels(BuildHookInterface):
 
 
 if __name__ == "__main__":
-    build()
+    build(sys.argv[1:] or BUILDS)

@@ -86,6 +86,8 @@ PATHS = {
     "sorting blocks": ("cpu", chunks.Chunks, "spread", "median_pool", (70, 900, 1), {"window": 300}),
     "ranks by pairs": ("cpu", selection.ByPairs, "located", "reduce:quantile", (2, 21, 26), {"axis": 0, **RAGGED}),
     "ranks by pairs over two axes": ("gpu", selection.ByPairs, "located", "reduce:median", (3, 21, 5), {"axis": (0, 2)}),
+    "a tiny sum": ("cpu", axes.Axes, "one_by_one", "reduce_mean", (2, 21, 26), {"axis": 0, "mask": RAGGED["mask"]}),
+    "a wide sum": ("cpu", axes, "_merge_slabs", "reduce_sum", (19, 16400), {"axis": 0}),
     "a short axis merged": ("cpu", moments.MomentsMonoid, "merge", "reduce_std", (40, 11, 2), {"axis": 1}),
     "a short axis with any exponent": ("cpu", norms.PowerSum, "merge", "reduce:gem", (40, 11), {"axis": 1, "p": 2.5, "eps": 0.125}),
     "counting": ("cpu", selection.Counting, "located", "reduce:quantile", (2, 21, 26), {"axis": 1, **RAGGED}),

@@ -23,7 +23,8 @@ VECTOR_WIDTH = 8
 # A *slab* is a slice of an axis. One pass merges this many, element by element. Fewer leave more
 # for later passes, and more are no faster.
 SLABS = 8
-# Up to this many elements of an innermost axis, merging is several times faster than two passes.
+# Axes of up to this many elements are merged in a loop or two, which is several times faster than
+# XLA's own `reduce`.
 MAX_MERGED_AXIS = 16
 # The processor prefetches the slabs of a last axis well if all of them fit in a kilobyte, or each
 # has a page to itself. At lengths between those it reads at half speed. Such an axis is first cut
@@ -34,6 +35,8 @@ ROWS, MAX_CUT_INTO_ROWS = range(256, 95, -1), 8192
 BUILTIN_STRIDE, BUILTIN_READS = 32, 8
 # Along any other axis, the built-in sum of up to this many taps is faster than two stages.
 BUILTIN_TAPS = 32
+# On JAX 0.10.2, the built-in sum is twenty times slower if more elements than this follow its axes.
+MAX_BUILTIN_COLUMNS = 2**14
 # A gather is three times as fast at constant positions, which make a long axis a large program.
 MAX_LISTED_POSITIONS = 4096
 

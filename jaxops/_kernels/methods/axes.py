@@ -32,6 +32,7 @@ from jaxops._kernels.core.monoids import (
 from jaxops._kernels.core.settings import enable_x64
 from jaxops._kernels.core.thresholds import (
     MAX_ADDED_IN_TURN,
+    MAX_BUILTIN_COLUMNS,
     MAX_CUT_INTO_ROWS,
     MAX_MERGED_AXIS,
     ROWS,
@@ -133,8 +134,8 @@ class Axes(Partition[ReducePlan]):
         lengths = [self.plan.shape[axis] for axis in self.plan.axes]
         return known(*lengths) and 0 < math.prod(lengths) <= count
 
-    def one_by_one(self, x: Array, mask: Array | None) -> list[tuple[Array, Array | None]]:
-        """For groups of a few elements: each in turn, and where it takes part."""
+    def one_by_one(self, *arrays: Any) -> list[Any]:
+        """For groups of a few elements: the arrays at each position in turn."""
 
         def at(index: tuple[int, ...], a: Array) -> Array:
             for axis, start in zip(self.plan.axes, index, strict=True):
@@ -142,7 +143,7 @@ class Axes(Partition[ReducePlan]):
             return a
 
         indices = np.ndindex(*(self.plan.shape[axis] for axis in self.plan.axes))
-        return [jax.tree.map(functools.partial(at, index), (x, mask)) for index in indices]
+        return [jax.tree.map(functools.partial(at, index), arrays) for index in indices]
 
     def sort(self, x: Array, mask: Array | None, *carried: Array) -> Sorted:
         axes, keys = self.plan.axes, (x,) if mask is None else (~mask, x)
@@ -184,6 +185,16 @@ class CpuAxes(Axes):
     a sum or an extreme, and the plain cases in which it is faster from the start.
     """
 
+    @property
+    def _is_tiny(self) -> bool:
+        """Whether one loop takes the axes whole. The built-in code is up to ten times slower."""
+        return self.holds_at_most(MAX_MERGED_AXIS)
+
+    @property
+    def _is_wide(self) -> bool:
+        after = self.plan.shape[max(self.plan.axes, default=-1) + 1 :]
+        return known_product(after) > MAX_BUILTIN_COLUMNS
+
     def takes_two_passes(self, statistic: Statistic) -> bool:
         """Along a short innermost axis, none of the sums of those passes would be vectorised."""
         is_last = is_innermost(self.plan.shape, max(self.plan.axes, default=-1))
@@ -192,7 +203,7 @@ class CpuAxes(Axes):
         return statistic.has_two_passes and (isinstance(statistic, Mean) or not is_short)
 
     def extremes(self, op: Op, x: Array, mask: Array | None) -> Array:
-        if mask is None and self._suits_builtin(x):
+        if mask is None and not self._is_tiny and self._suits_builtin(x):
             return self._builtin_extremes(op, x)
         return self._folded_extremes(op, x, mask)
 
@@ -200,8 +211,10 @@ class CpuAxes(Axes):
         return self.xla_reduce(op, lambda x: (x,), x)[0]
 
     def fold(self, monoid: Monoid, term: Term, *arrays: Any) -> Parts:
+        if self._is_tiny and isinstance(monoid, Op):
+            return monoid.merge([term(*each) for each in self.one_by_one(*arrays)])
         # With one array there is no work that a loop could fuse, so the built-in sum is faster.
-        if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1:
+        if monoid is Op.SUM and len(jax.tree.leaves(arrays)) == 1 and not self._is_wide:
             return self.xla_reduce(monoid, term, *arrays)
         if isinstance(monoid, Hypotenuse) and self.target.is_one_cpu:
             (x,) = term(*arrays)
@@ -211,7 +224,7 @@ class CpuAxes(Axes):
 
     def _norm(self, x: Array) -> Array:
         """Plain squares nearly always fit a float, and their sums show afterwards if they did."""
-        (squares,) = self.xla_reduce(Op.SUM, lambda x: (x * x,), x)
+        (squares,) = self.fold(Op.SUM, lambda x: (x * x,), x)
         # Squares that underflow are less than 2 ** -126 each, and so do not show in such a sum.
         fit = (squares > 2.0**-64) & (squares < math.inf)
         return lax.cond(fit.all(), lambda: jnp.sqrt(squares), lambda: self._norm_in_doubles(x))
@@ -250,7 +263,7 @@ class CpuAxes(Axes):
             parts = self._by_rows(monoid, axis, row, term, arrays)
         else:
             parts = tuple(map(self.barrier, _merge_slabs(monoid, axis, axes, term, arrays)))
-        rest = self.xla_reduce if isinstance(monoid, Op) else self._in_slabs
+        rest = self.xla_reduce if isinstance(monoid, Op) and not self._is_wide else self._in_slabs
         return rest(monoid, lambda *parts: parts, *parts)
 
     def _by_rows(self, monoid: Monoid, axis: int, row: int, term: Term, arrays: Any) -> Parts:

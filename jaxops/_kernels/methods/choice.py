@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -117,10 +117,8 @@ def plain_method(plan: Any, barrier: NoBarrier = NO_BARRIER) -> Any:
 
 def selection(method: Reducer[Any], quantiles: Sequence[Quantile], dtype: np.dtype) -> Selection:
     """How quantiles find their neighbours."""
-    is_tuned = isinstance(method, (axes.CpuAxes, axes.GpuAxes)) and method.target.shards == 1
-    if is_tuned and cast(axes.Axes, method).holds_at_most(
-        thresholds.MAX_COMPARED // len(quantiles)
-    ):
+    few = thresholds.MAX_COMPARED // len(quantiles) if method.target.shards == 1 else 0
+    if isinstance(method, (axes.CpuAxes, axes.GpuAxes)) and method.holds_at_most(few):
         return ByPairs(method, quantiles)
     if isinstance(method, Native) and method.suits("select", dtype):
         return selection_of(method, quantiles)

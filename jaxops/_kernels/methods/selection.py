@@ -63,7 +63,8 @@ class ByPairs(Sorting):
     def located(self, x: Array, mask: Array | None, count: Array) -> tuple[Parts, Parts]:
         def find(ranks: Sequence[Array], x: Array) -> tuple[Parts, Parts]:
             members = self.method.one_by_one(widened(x), mask)
-            return tuple(zip(*(_of_rank(members, rank) for rank in ranks), strict=True))
+            values, places = zip(*(_of_rank(members, rank) for rank in ranks), strict=True)
+            return values, places
 
         # An element is read for each of its pairs, and no rank may go missing by a rounding.
         return self.method.barrier.with_materialized(functools.partial(find, self.ranks(count)), x)

@@ -104,14 +104,14 @@ class PowerNorm(Statistic):
         # slab.
         terms = term(x, own)
         if not self.near_one:
-            return scale, groups.sum(lambda _: terms, x)
+            return scale, groups.sum(lambda terms: terms, terms)
         # Both the sum of the powers and the sum of the powers less 1 are wanted. One sum gives both
         # accurately, if each power above a half goes in less 1, and those powers are counted.
         (half,) = groups.look_up(scale * 0.5 ** (1 / p))
         is_near = widened(x) > half
         terms = jnp.where(is_near, AnyPowers(p).power_less_one(abs(widened(x)), own), terms)
-        total = groups.sum(lambda _: terms, x)
-        near = groups.sum(lambda _: is_near.astype(np.int32), x).astype(total.dtype)
+        total = groups.sum(lambda terms: terms, terms)
+        near = groups.sum(lambda is_near: is_near.astype(np.int32), is_near).astype(total.dtype)
         return scale, total + near, total - (jnp.maximum(groups.count(total.dtype), 1) - near)
 
     def summarised(self, parts: Parts, count: Callable[[], Array], elements: Elements) -> Parts:
@@ -162,7 +162,7 @@ class PowerNorm(Statistic):
             return None
         powers, x = AnyPowers(elements.parameter), widened(elements.x)
         terms = Op.SUM.masked(powers.entropy(x, *groups.look_up(*summary[:2])), elements.mask)
-        y, total = powers.root(*summary[:2]), groups.sum(lambda _: terms, x)
+        y, total = powers.root(*summary[:2]), groups.sum(lambda terms: terms, terms)
         return jnp.where(y == 0, 0.0, y * (total / jnp.maximum(summary[2], 1)))
 
 

@@ -129,7 +129,7 @@ class Inputs {
       steps[n] = {{values[n]},
                   Reals{} == 0,
                   follows_winners_ ? winners[n] == position : resets[n] != 0,
-                  Own::kDecays ? *steady_decay_ : Reals{},
+                  steady_decay_.value_or(Reals{}),
                   position};
     }
     return steps;
