@@ -198,7 +198,7 @@ class CpuAxes(Axes):
     def takes_two_passes(self, statistic: Statistic) -> bool:
         """Along a short innermost axis, none of the sums of those passes would be vectorised."""
         is_last = is_innermost(self.plan.shape, max(self.plan.axes, default=-1))
-        is_short = is_last and self.holds_at_most(MAX_MERGED_AXIS)
+        is_short = is_last and self._is_tiny and 0 not in self.plan.shape
         # A mean has one such sum, which costs less than merging its scales.
         return statistic.has_two_passes and (isinstance(statistic, Mean) or not is_short)
 
