@@ -14,6 +14,7 @@ from compare import check_values_and_gradient, under_each_method
 
 import jaxops
 from jaxops._kernels.core import targets
+from jaxops._kernels.groups import modes
 from jaxops._kernels.methods import axes, bins, borders, patches, regions, selection
 from jaxops._kernels.methods.segments import accumulators, doubles, scatters
 from jaxops._kernels.methods.windows import (
@@ -28,7 +29,7 @@ from jaxops._kernels.methods.windows import (
     tpu,
     xla,
 )
-from jaxops._kernels.reductions import modes, table
+from jaxops._kernels.reductions import table
 from jaxops._kernels.statistics import moments, norms
 
 SLIDING = {"strides": 1, "padding": "same"}

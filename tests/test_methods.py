@@ -89,3 +89,18 @@ def test_every_platform_widens_the_cotangents_of_a_max():
 
 def test_the_guards_for_sharding_stay_on_if_jax_stops_saying_how_many_devices_there_are():
     assert primitive._devices(object()) > 1
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_mean_that_a_kernel_may_replace_is_still_linear(is_mapped):
+    x, keep = np.zeros((2, 9), np.float32), np.arange(9) != 4
+
+    def means(x):
+        windows = jaxops.avg_pool(x, 8, strides=1, axes=0, mask=keep)
+        return windows + jaxops.segment_mean(x, np.arange(9) // 6, 2)
+
+    op = jax.vmap(means) if is_mapped else lambda x: jax.numpy.stack([means(x[0]), means(x[1])])
+    (found,) = jax.linear_transpose(op, x)(np.float32([[42, 0], [0, 21]]))
+    np.testing.assert_allclose(
+        found, [[13, 13, 13, 13, 7, 13, 6, 6, 0], [0, 3, 3, 3, 0, 3, 10, 10, 10]], rtol=1e-6
+    )

@@ -26,3 +26,6 @@ class AtOnce(Routine[GroupPlan, Reducer[Any]]):
 
     def jvp(self, plan: GroupPlan, arrays: Any, tangents: Any) -> tuple[Array, Array | None]:
         return self(plan, *arrays), tangents[0]
+
+    def transpose(self, plan: GroupPlan, cotangent: Array, *others: Any) -> Array:
+        return cotangent

@@ -212,7 +212,8 @@ def _transpose(cotangents: Any, *leaves: Any, call: Call) -> list[Array | None]:
         return [None] * len(leaves)
     _, linear, *_ = call.arguments(range(len(leaves)))
     linear = jax.tree.leaves(linear)
-    known = [None if i in linear else leaf for i, leaf in enumerate(leaves)]
+    is_unknown = [i in linear or ad.is_undefined_primal(leaf) for i, leaf in enumerate(leaves)]
+    known = [None if unknown else leaf for unknown, leaf in zip(is_unknown, leaves, strict=True)]
     found: list[Array | None] = [None] * len(leaves)
     each = call.run(one_example, known, result=list(map(ad.instantiate_zeros, cotangents)))
     for i, g in zip(linear, each, strict=True):
