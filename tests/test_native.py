@@ -202,8 +202,10 @@ def test_a_kernel(case, masked, dtype):
     name, x, options = call_of(case, masked, dtype)
     with jax.enable_x64(dtype == "float64"):
         # A scatter of whole rows is faster, and in doubles it is accurate at any length.
-        is_scattered = dtype == "float64" and case == "wide sums of short segments"
-        assert is_compiled(training(name, options), x) != is_scattered
+        # Windows that count as they add have a kernel for floats alone.
+        in_doubles = ("wide sums of short segments", "rolling sums", "rolling means")
+        is_left_to_xla = dtype == "float64" and case in in_doubles
+        assert is_compiled(training(name, options), x) != is_left_to_xla
         check_values_and_gradient(
             functools.partial(catalogue.function(name), **options),
             x,

@@ -204,3 +204,13 @@ def test_weights_that_make_a_sum_a_float_also_give_it_their_dtype():
     x, weights = jnp.int8([1, 2, 3]), jnp.ones(3, "bfloat16")
     assert jaxops.ewm(x, "sum", span=3, weights=weights).dtype == "bfloat16"
     assert jaxops.rolling(x, "sum", 2, weights=weights).dtype == "bfloat16"
+
+
+@pytest.mark.parametrize("decay", [0, -1, True, np.int32([2, 0, 1, -3] * 10)])
+def test_a_whole_decay_keeps_a_sum_of_integers_exact(decay):
+    x, expected = np.int32(2**24 + np.arange(40)), [0]
+    for element, factor in zip(x.tolist(), np.broadcast_to(decay, 40).tolist(), strict=True):
+        expected.append(factor * expected[-1] + element)
+    for y in under_each_method(lambda x: jaxops.cumulative(x, "sum", decay=decay), x):
+        assert y.dtype == np.int32
+        assert y.tolist() == expected[1:]

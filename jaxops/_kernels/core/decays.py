@@ -28,7 +28,10 @@ class Decay(NamedTuple):
 
     def then(self, other: "Decay") -> "Decay":
         """The product of two decays that have their losses."""
-        product, tiny = self.factor * other.factor, jnp.finfo(self.factor.dtype).tiny
+        product = self.factor * other.factor
+        if not jnp.issubdtype(product.dtype, jnp.inexact):  # integers are exact, and need no loss
+            return Decay(product, self.loss + other.loss)
+        tiny = jnp.finfo(product.dtype).tiny
         # The select keeps the compiler from fusing the product into the sum. It would do that in
         # only some of the loops that need this factor, and they must agree on it to the last bit.
         later = other.loss * (1 - self.loss)

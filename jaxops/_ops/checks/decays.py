@@ -33,9 +33,9 @@ class GivenDecay(NamedTuple):
         factor = shaped(self.factor, dtype)
         if self.must_not_be_negative and isinstance(factor, Array):
             factor = nan_where(factor < 0, factor)
-        return Decay(
-            factor, None if self.loss is None else shaped(self.loss, jnp.finfo(dtype).dtype)
-        )
+        if self.loss is None or not jnp.issubdtype(dtype, jnp.inexact):  # integers are exact
+            return Decay(factor)
+        return Decay(factor, shaped(self.loss, jnp.finfo(dtype).dtype))
 
 
 def given(decay: Any, shape: Shape, takes_any: bool) -> GivenDecay:
