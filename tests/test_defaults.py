@@ -11,8 +11,6 @@ from test_cells import FIRST_THREE, each_kind
 import jaxops
 from jaxops.compat import flax as drop_in
 
-pytestmark = pytest.mark.usefixtures("compiled_plainly")
-
 IMAGES = normal(2, 8, 6, 3)
 GUESSING = {
     "max_pool": lambda x, **o: jaxops.max_pool(x, 2, **o),

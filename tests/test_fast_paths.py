@@ -144,7 +144,6 @@ def test_integers_overlap_under_every_method():
 
 
 @pytest.mark.parametrize("size", [127, 128, 129, 255])
-@pytest.mark.usefixtures("unoptimised")
 def test_the_last_tap_of_a_quantile_is_numbered_on_both_sides_of_a_byte(size):
     x = np.arange(size + 70, dtype="float32")
     largest = jax.grad(lambda x: jaxops.pool(x, "quantile", size, q=1, strides=1).sum())

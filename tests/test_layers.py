@@ -17,8 +17,6 @@ import jaxops
 import jaxops.linen
 import jaxops.nnx
 
-pytestmark = pytest.mark.usefixtures("compiled_plainly")
-
 KEY = jax.random.key(0)
 MODULES = [jaxops.nnx, jaxops.linen]
 
