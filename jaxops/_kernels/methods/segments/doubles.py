@@ -18,9 +18,8 @@ from jaxops._kernels.statistics.moments import Moments, MomentsMonoid
 def powers(method: Reducer[Any], p: int, x: Array) -> Parts:
     """A scale, and the sum of the powers in units of it."""
     total = method.reduce(Op.SUM, lambda x: abs(x.astype(np.float64)) ** p, x)
-    exponent = jnp.clip(
-        _exponent(total) // p, -126, 126
-    )  # any near the norm that a float can invert
+    # Any scale near the norm will do, as long as a float can invert it.
+    exponent = jnp.clip(_exponent(total) // p, -126, 126)
     return _floats(_power_of_two(exponent), total * _power_of_two(-p * exponent))
 
 

@@ -167,13 +167,4 @@ struct Reanchored : SummedMoments<V, kSeries> {
   }
 };
 
-template <class V, int kSeries>
-[[gnu::always_inline]] inline auto settled(const SummedMoments<V, kSeries>& summed) {
-  return summed.as_moments();
-}
-template <class V, int kSeries>
-auto settled(const Reanchored<V, kSeries>& summed) {
-  return summed.as_moments();
-}
-
 }  // namespace jaxops

@@ -65,9 +65,6 @@ struct Blocks {
       stepper.walk(state, block, [=](int64_t step, const State& now, const Link&) {
         store(step, now.merged.parts());
       });
-      for (int64_t step = 0; stepper.follows_winners && step < kSteps; ++step) {
-        results[0][step] = block.resets.steps[step] != 0 ? results[0][step] : Reals{};
-      }
     } else if (formula.wants_parts) {
       const Trail trail = trail_of(state, block);
       for (int64_t step = 0; step < kSteps; ++step) {

@@ -126,8 +126,9 @@ Links<T> links_of(const Call& call, const Output<T>& output) {
   require(call.optional("skips_nan") == 0 || call.kernel == "mean" || call.kernel == "moments",
           "only a mean or a moment skips NaN");
   require(output.outputs == call.length, "a prefix ends at each position");
-  require(!call.has("winners") || (call.kernel == "sum" && !call.has("resets")),
-          "only a sum with no resets follows winners");
+  const bool is_transposed_sum = call.kernel == "sum" && call.optional("act_after") != 0;
+  require(!call.has("winners") || (is_transposed_sum && !call.has("resets")),
+          "only a transposed sum with no resets follows winners");
   return {call.operand_if_any<uint8_t>("resets"),
           call.operand_if_any<int32_t>("winners"),
           call.operand_if_any<T>("decay"),

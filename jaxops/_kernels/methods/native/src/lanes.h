@@ -268,23 +268,23 @@ class Lanes {
 
   // Reads `count` elements from the offset `first` on.
   [[gnu::noinline]] void read_run(int64_t first, int64_t count, Elements<kArrays>* run) const {
-    const auto one_by_one = [&](int64_t begin, int64_t end) {
-      each(
-          begin, end, [](int64_t offset) { return offset; },
-          [&](int64_t offset, const Found& found) { run[offset - first] = found; });
-    };
     const int64_t stop = first + count;
-    int64_t offset = std::clamp(inside_begin_, first, std::max(first, stop));
-    one_by_one(first, offset);
+    const int64_t inside = std::min(stop, inside_end_);
+    int64_t offset = first;
+    for (; offset < std::min(stop, inside_begin_); ++offset) *run++ = read_at_an_end(offset);
+    // A local copy stays in registers. The compiler would reload the original after each store.
+    const Lanes own = *this;
     const bool are_runs = (keeps_all_ || mask_.step == 1) &&
                           std::all_of(arrays_.begin(), arrays_.end(),
                                       [](const auto& array) { return array.step == 1; });
-    for (; are_runs && offset + kLanes <= std::min(stop, inside_end_); offset += kLanes) {
-      read_square(offset, run + (offset - first), kEachLane);
+    for (; are_runs && offset + kLanes <= inside; offset += kLanes, run += kLanes) {
+      own.read_square(offset, run, kEachLane);
     }
-    const int64_t inside = std::clamp(inside_end_, offset, std::max(offset, stop));
-    one_by_one(offset, inside);
-    one_by_one(inside, stop);
+    for (; offset < inside; ++offset) {
+      *run++ = own.read_inside(offset);
+      for (const Cursor<T>& array : own.arrays_) array.prefetch(offset, offset + kAhead / 2);
+    }
+    for (; offset < stop; ++offset) *run++ = read_at_an_end(offset);
   }
 
  private:
@@ -322,7 +322,11 @@ class Lanes {
   }
 
   [[nodiscard, gnu::always_inline]] Found read_with_gaps(int64_t offset) const {
-    if (offset < inside_begin_ || offset >= inside_end_) return read_at_an_end(offset);
+    return offset < inside_begin_ || offset >= inside_end_ ? read_at_an_end(offset)
+                                                           : read_inside(offset);
+  }
+
+  [[nodiscard, gnu::always_inline]] Found read_inside(int64_t offset) const {
     const Vector<uint8_t> bools =
         mask_.are_adjacent ? mask_.read<true>(offset) : mask_.read<false>(offset);
     return {are_adjacent_ ? read<true>(offset) : read<false>(offset), bools_at(&bools) != 0};

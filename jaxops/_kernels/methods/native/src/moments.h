@@ -370,10 +370,19 @@ struct Moments {
   }
 };
 
+template <class Monoid, class = void>
+constexpr bool kIsAnchored = false;
+template <class Monoid>
+constexpr bool kIsAnchored<Monoid, std::void_t<decltype(&Monoid::as_moments)>> = true;
+
 // A monoid in the form that gives its parts.
 template <class Monoid>
-[[gnu::always_inline]] inline Monoid settled(const Monoid& monoid) {
-  return monoid;
+[[gnu::always_inline]] inline auto settled(const Monoid& monoid) {
+  if constexpr (kIsAnchored<Monoid>) {
+    return monoid.as_moments();
+  } else {
+    return monoid;
+  }
 }
 
 // A monoid that does not count its elements, and the count that `min_count` needs beside it.

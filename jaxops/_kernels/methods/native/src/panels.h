@@ -69,7 +69,6 @@ class Columns {
  private:
   using State = Running<Monoid>;
   static constexpr auto kEvery = [](int64_t /*vector*/) { return true; };
-  static constexpr bool kIsSum = std::is_same_v<Monoid, Sum<T, Reals>>;
   static constexpr bool kHasWinners =
       std::is_same_v<Monoid, Extreme<T, Reals, 1>> || std::is_same_v<Monoid, Extreme<T, Reals, -1>>;
 
@@ -88,16 +87,23 @@ class Columns {
   }
 
   // Calls `visit(vector, column)` along a row. In reverse it starts from the end, because the
-  // processor prefetches only addresses that keep rising or keep falling. The last vector may
+  // processor prefetches only addresses that keep rising or keep falling. It cannot foresee the
+  // jump from a part of one row to that of the next, so this asks for those. The last vector may
   // overlap the one before it, and then writes the same numbers again.
   template <class Visit>
-  void each_vector(Visit visit) const {
+  void each_vector(int64_t position, Visit visit) const {
     const auto direction = static_cast<int64_t>(stepper_.direction);
+    const int64_t later = std::clamp<int64_t>(position + 2 * direction, 0, length_ - 1);
+    const T* const later_x = x_.at(later);
+    const T* const later_y = y_.at(later);
     const int64_t count = ceil_div(count_, kLanes);
     const int64_t last = count_ - kLanes;
     const int64_t stop = direction < 0 ? -1 : count;
     for (int64_t vector = direction < 0 ? count - 1 : 0; vector != stop; vector += direction) {
-      visit(vector, std::min(vector * kLanes, last));
+      const int64_t column = std::min(vector * kLanes, last);
+      __builtin_prefetch(later_x + column);
+      __builtin_prefetch(later_y + column, 1);
+      visit(vector, column);
     }
   }
 
@@ -143,7 +149,7 @@ class Columns {
       const T* const x = x_.at(position_of(step));
       T* const y = y_.at(position_of(step));
       growth *= rate;
-      each_vector([&](int64_t vector, int64_t column) {
+      each_vector(position_of(step), [&](int64_t vector, int64_t column) {
         const std::array values{widened(loaded<Vector<T>>(x + column), kEachLane)};
         CalmSums<Monoid>& own = sums[vector].value;
         own.add(values, rules.kept(values, Reals{} == 0), growth, formula);
@@ -168,17 +174,17 @@ class Columns {
     const Formula formula = formula_;
     const T* const x = x_.at(position);
     const uint8_t* const resets = resets_.at(position);
-    const int32_t* const named = kIsSum ? named_.at(position) : nullptr;
+    const int32_t* const named = named_.at(position);
     T* const y = y_.at(position);
     int32_t* const winners = winners_.at(position);
     Step<1> step{{}, {}, {}, decay_, all<Reals>(static_cast<double>(position))};
     State* const states = states_.data();
-    each_vector([&](int64_t vector, int64_t column) {
+    each_vector(position, [&](int64_t vector, int64_t column) {
       if (!is_wanted(vector)) return;
       State* const kept_state = states + vector;
       step.values[0] = widened(loaded<Vector<T>>(x + column), kEachLane);
       step.kept = rules.kept(step.values, Reals{} == 0);
-      if (Own::kResets && named != nullptr) {
+      if (Own::kResets && kAges<Monoid> && rules.follows_winners) {
         step.resets = widened(loaded<Vector<int32_t>>(named + column), kEachLane) == step.position;
       } else if (Own::kResets) {
         step.resets = bools_at(resets + column) != 0;
@@ -188,9 +194,7 @@ class Columns {
         if constexpr (Monoid::kHasFormula) {
           store(y + column, after.merged.result(formula, after.tally));
         } else {
-          const Reals value = after.merged.parts()[0];
-          store(y + column,
-                Own::kResets && named != nullptr ? (step.resets ? value : Reals{}) : value);
+          store(y + column, after.merged.parts()[0]);
           if (kHasWinners) store(winners + column, after.merged.parts().back());
         }
       });
@@ -218,8 +222,9 @@ class Columns {
 template <class Monoid, class T>
 void walk_panel(Pool& pool, const Input<T>& input, const Links<T>& links, const Output<T>& output) {
   using Some = Columns<T, Monoid>;
-  // Threads that share a row fetch one another's memory, which only second moments repay.
-  constexpr int64_t kNarrowest = Monoid::kHasFormula ? 16 : Some::kMost;
+  // Threads that share a row fetch one another's memory at their borders. Only second moments have
+  // enough arithmetic to repay that in a narrow piece.
+  constexpr int64_t kNarrowest = sizeof(Monoid) > 2 * sizeof(Reals) ? 16 : 128;
   const int64_t wanted =
       std::min(ceil_div(pool.num_threads(), input.rows), input.columns / kNarrowest);
   const int64_t pieces = std::max(ceil_div(input.columns, Some::kMost), wanted);

@@ -81,7 +81,6 @@ class Inputs {
   Inputs(const Stretches& stretches, const Input<T>& input, const Links<T>& links)
       : stretches(stretches),
         links_(links),
-        follows_winners_(links.winners),
         start_(links.reverse ? static_cast<double>(input.length - 1) : 0),
         mask_(track_of(stretches, input.mask)) {
     for (int n = 0; n < kArrays; ++n) values_[n] = track_of(stretches, input.values[n]);
@@ -113,12 +112,12 @@ class Inputs {
 
   // `kLanes` steps from `first` on, of the inputs that suit a `Straight` walk.
   template <class Own, int kDirection>
-  [[nodiscard]] std::array<Step<1>, kLanes> square(int64_t first) const {
+  [[nodiscard]] std::array<Step<1>, kLanes> square(int64_t first, bool follows_winners) const {
     std::array<Reals, kLanes> values{};
     std::array<Reals, kLanes> winners{};
     std::array<Bits<Reals>, kLanes> resets{};
     values_[0].template read_square<kDirection>(first, values.data());
-    if (Own::kResets && follows_winners_) {
+    if (Own::kResets && follows_winners) {
       winners_.template read_square<kDirection>(first, winners.data());
     } else if (Own::kResets) {
       resets_.template read_square<kDirection>(first, resets.data());
@@ -128,7 +127,7 @@ class Inputs {
       const Reals position = position_at(first) + kDirection * n;
       steps[n] = {{values[n]},
                   Reals{} == 0,
-                  follows_winners_ ? winners[n] == position : resets[n] != 0,
+                  follows_winners ? winners[n] == position : resets[n] != 0,
                   steady_decay_.value_or(Reals{}),
                   position};
     }
@@ -178,7 +177,6 @@ class Inputs {
   }
 
   const Links<T>& links_;
-  bool follows_winners_;
   double start_;  // the position at which every series starts
   std::array<Track<const T>, kArrays> values_;
   Track<const uint8_t> mask_;
@@ -347,8 +345,10 @@ struct Stepper {
       visit(state, link);
     } else if (kAges<Monoid> && (Own::kDecays || Own::kResets) && act_after) {
       state.merged.add(step.values, step.kept, step.position);
-      const State before = state;
-      visit(before, linked<Own>(state, step, step.kept));
+      State shown = state;
+      if (Own::kResets && follows_winners)
+        shown.merged = chosen(step.resets, shown.merged, Monoid{});
+      visit(shown, linked<Own>(state, step, step.kept));
     } else {
       const Link link = linked<Own>(state, step, step.kept);
       state.merged.add(step.values, step.kept, step.position);

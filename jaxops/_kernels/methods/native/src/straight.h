@@ -32,7 +32,7 @@ class Straight {
   int64_t write(State& state, const Source& source, const ResultTracks<T>& tracks) const {
     if constexpr (kHasWalk) {
       if (tracks.values.size() == 1 && tracks.integers.size() == kResults - 1) {
-        Results results{stepper_.follows_winners};
+        Results results;
         const Track<int32_t> none;
         return walk(state, source, 0, results,
                     [values = tracks.values[0], winners = kResults > 1 ? tracks.integers[0] : none](
@@ -52,13 +52,10 @@ class Straight {
   static constexpr size_t kResults = sizeof(Monoid) / sizeof(Reals);
 
   struct Results {
-    bool follows_winners;
     std::array<std::array<Reals, kLanes>, kResults> squares{};
 
-    void operator()(int64_t step, const State& state, const Link& link) {
+    void operator()(int64_t step, const State& state, const Link& /*link*/) {
       for (size_t n = 0; n < kResults; ++n) squares[n][step] = state.merged.parts()[n];
-      if (kAges<Monoid> && follows_winners)
-        squares[0][step] = link.resets ? squares[0][step] : Reals{};
     }
   };
 
@@ -88,7 +85,7 @@ class Straight {
     Visit visit = kept_visit;
     const int64_t stop = source.stretches.shortest() / kSteps * kSteps;
     for (; first < stop; first += kLanes) {
-      const auto square = source.template square<Own, kDirection>(first);
+      const auto square = source.template square<Own, kDirection>(first, rules.follows_winners);
 #pragma GCC unroll 8
       for (int step = 0; step < kLanes; ++step) {
         rules.template advance<Own>(state, square[step], [&](const State& after, const Link& link) {
