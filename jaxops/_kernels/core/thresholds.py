@@ -63,9 +63,9 @@ NATIVE_SEGMENTS_PER_ELEMENT = 2
 NATIVE_AXIS = 16
 # A max over axes needs this many neighbours in memory to compare at once.
 NATIVE_COMPARED_RUN = 32
-# Along prefixes, setting up a vector takes a microsecond. The heavier the merge, the shorter the
+# Along prefixes, each vector of series has to be set up. The heavier the merge, the shorter the
 # axis that repays it.
-NATIVE_PREFIXES = {"sum": 96, "max": 96, "min": 96, "mean": 32, "moments": 16}
+NATIVE_PREFIXES = {"sum": 16, "max": 16, "min": 16, "mean": 16, "moments": 4}
 # A kernel costs the same for any window. It wins once each element is in this many windows.
 NATIVE_READS = 8
 # It keeps a monoid for each tap and lane, which for a longer window would outgrow the input.

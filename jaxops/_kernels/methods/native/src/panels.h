@@ -38,8 +38,8 @@ class Columns {
         length_(input.length),
         count_(count),
         x_{input.x().start(row, first), input.x().step},
-        y_{output.results[0].values + output.at(row, 0, first), output.columns},
-        states_(ceil_div(count, kLanes)) {
+        y_{output.results[0].values + output.at(row, 0, first), output.columns} {
+    for (int64_t column = 0; column < count; column += kLanes) states_.add();
     if constexpr (kHasWinners) {
       const Result<T>& second = output.results.back();
       int32_t* winners = second.integers;
@@ -178,10 +178,9 @@ class Columns {
     T* const y = y_.at(position);
     int32_t* const winners = winners_.at(position);
     Step<1> step{{}, {}, {}, decay_, all<Reals>(static_cast<double>(position))};
-    State* const states = states_.data();
     each_vector(position, [&](int64_t vector, int64_t column) {
       if (!is_wanted(vector)) return;
-      State* const kept_state = states + vector;
+      State* const kept_state = &states_[vector];
       step.values[0] = widened(loaded<Vector<T>>(x + column), kEachLane);
       step.kept = rules.kept(step.values, Reals{} == 0);
       if (Own::kResets && kAges<Monoid> && rules.follows_winners) {
@@ -216,7 +215,7 @@ class Columns {
   Rows<const int32_t> named_{};  // the winners of `Links`
   Rows<T> y_;
   Rows<int32_t> winners_{};
-  std::vector<State> states_;
+  Few<State, kMost / kLanes> states_;
 };
 
 template <class Monoid, class T>

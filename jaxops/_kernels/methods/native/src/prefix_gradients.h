@@ -30,8 +30,7 @@ class WalkBack {
                                           typename Blocks<Monoid>::Passing unused;
                                           blocks_.pass(state, block, unused);
                                         });
-        walk_back(strip, states, std::vector<Pulled>(strip.size()).data(), cotangent, gradients,
-                  wanted);
+        walk_back(strip, states, nullptr, cotangent, gradients, wanted);
       });
     }
     // The walk forward also finds what each chunk asks of the elements before it.
@@ -83,8 +82,9 @@ class WalkBack {
   template <class Advance>
   [[nodiscard]] std::vector<State> checkpoints(int64_t first_vector, const Strip& strip,
                                                Advance advance) const {
-    std::vector<State> states = walk_.starts_of(first_vector, strip);
+    std::vector<State> states;
     states.reserve((ceil_div(strips_.length(), kSteps) + 1) * strip.size());
+    while (states.size() < strip.size()) states.push_back(walk_.start_of(first_vector++));
     strips_.each_block(strip, [&](size_t vector, int64_t first, const Steps& block) {
       states.push_back(states[states.size() - strip.size()]);
       advance(vector, first, states.back(), block);
@@ -110,18 +110,19 @@ class WalkBack {
     whole = link;
   }
 
-  // Takes the pulls from after the end of each vector back to its start, and writes the gradients.
+  // Takes any pulls from after the end of each vector back to its start, and writes the gradients.
   void walk_back(const Strip& strip, const std::vector<State>& states, const Pulled* later,
                  const Operand<T>& cotangent, const Output<T>& gradients,
                  const std::vector<int>& wanted) const {
     const size_t blocks = states.size() / strip.size() - 1;
-    std::vector<Pulled> pulls;
-    std::vector<Track<const T>> cotangents;
-    std::vector<ResultTracks<T>> writers;
+    PerVector<Pulled> pulls;
+    PerVector<Track<const T>> cotangents;
+    PerVector<ResultTracks<T>> writers;
     for (size_t vector = 0; vector < strip.size(); ++vector) {
-      pulls.push_back(later[vector].about(states[blocks * strip.size() + vector].merged.centre()));
-      cotangents.push_back(track_of(strip[vector].stretches, cotangent));
-      writers.emplace_back(strip[vector].stretches, gradients);
+      const Pulled from_later = later == nullptr ? Pulled{} : later[vector];
+      pulls.add(from_later.about(states[blocks * strip.size() + vector].merged.centre()));
+      cotangents.add(track_of(strip[vector].stretches, cotangent));
+      writers.add(strip[vector].stretches, gradients);
     }
     Steps block;
     Block g;

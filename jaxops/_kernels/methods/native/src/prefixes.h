@@ -26,22 +26,23 @@ class Walk {
   [[nodiscard]] const auto& strips() const { return strips_; }
   [[nodiscard]] const auto& blocks() const { return blocks_; }
 
-  // The state of each vector of a strip before its first step.
-  [[nodiscard]] std::vector<State> starts_of(int64_t first_vector, const Strip& strip) const {
-    if (strips_.chunks() == 1) return std::vector<State>(strip.size());
-    const auto first = starts_.begin() + first_vector;
-    return {first, first + static_cast<int64_t>(strip.size())};
+  // The state of a vector before its first step.
+  [[nodiscard]] State start_of(int64_t vector) const {
+    return strips_.chunks() == 1 ? State{} : starts_[vector];
   }
 
   void write_to(const Output<T>& output) const {
     strips_.each([&](int64_t first_vector, const Strip& strip) {
-      std::vector<State> states = starts_of(first_vector, strip);
-      std::vector<ResultTracks<T>> tracks;
-      for (const auto& inputs : strip) tracks.emplace_back(inputs.stretches, output);
-      std::array<Block, kMostResults> results{};
+      PerVector<State> states;
+      PerVector<ResultTracks<T>> tracks;
+      for (const auto& inputs : strip) {
+        states.add(start_of(first_vector++));
+        tracks.add(inputs.stretches, output);
+      }
+      Unset<std::array<Block, kMostResults>> results;
       const auto visit = [&](size_t vector, int64_t first, const Steps& block) {
-        blocks_.find_results(states[vector], block, results.data());
-        tracks[vector].write(first, results.data());
+        blocks_.find_results(states[vector], block, results.value.data());
+        tracks[vector].write(first, results.value.data());
       };
       strips_.each_block(strip, visit, straight_.write(states[0], strip[0], tracks[0]));
     });

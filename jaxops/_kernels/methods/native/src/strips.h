@@ -9,6 +9,12 @@
 
 namespace jaxops {
 
+constexpr int64_t kWidestStrip = 32;
+
+// One struct for each vector of a strip.
+template <class Struct>
+using PerVector = Few<Struct, kWidestStrip>;
+
 template <class T, int kArrays>
 class Strips {
  public:
@@ -32,7 +38,7 @@ class Strips {
   // Calls `body(first_vector, strip)`, from several threads.
   template <class Body>
   void each(Body body) const {
-    const int64_t width = std::clamp<int64_t>(input_.columns / (2 * kLanes), 1, 32);
+    const int64_t width = std::clamp<int64_t>(input_.columns / (2 * kLanes), 1, kWidestStrip);
     const auto some = [&](int64_t begin, int64_t end) {
       Strip strip;
       for (int64_t first = begin * width; first < end * width; first += width) {

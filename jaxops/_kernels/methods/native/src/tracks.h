@@ -5,6 +5,7 @@
 #pragma once
 
 #include "lanes.h"
+#include "room.h"
 #include "threads.h"
 
 namespace jaxops {
@@ -12,13 +13,6 @@ namespace jaxops {
 // Longer blocks spread the cost of each call, but their rows would evict one another from the
 // cache.
 constexpr int64_t kSteps = 16;
-
-// Room for a struct that is not initialised, which would take as long as the walk that fills it.
-template <class Struct>
-union Unset {
-  Unset() {}  // NOLINT(modernize-use-equals-default): a default would initialise the value
-  Struct value;
-};
 
 // Some steps of each lane. Numbers are `Reals`, and bools are `Bits` that are 0 for false.
 template <class V>
@@ -102,12 +96,16 @@ class Track {
     if (is_whole && are_adjacent_) return read_adjacent(first, block);
     if (is_whole && step_ == 1) return read_runs<1>(first, block);
     if (is_whole && step_ == -1) return read_runs<-1>(first, block);
-    for (int64_t step = 0; step < kSteps; ++step) {
-      Wide found{};
-      for (int lane = 0; lane < kLanes; ++lane) {
-        if (first + step < lengths_[lane]) found[lane] = *at(lane, first + step);
+    int64_t step = 0;
+    for (; step < std::min(kSteps, shortest_ - first); ++step) {
+      block[step] = are_adjacent_ ? row_at(at(0, first + step)) : gathered(first + step, kEachLane);
+    }
+    for (; step < kSteps; ++step) block[step] = Wide{};
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (step = std::max<int64_t>(shortest_ - first, 0);
+           step < std::min(kSteps, lengths_[lane] - first); ++step) {
+        block[step][lane] = *at(lane, first + step);
       }
-      block[step] = found;
     }
   }
 
@@ -159,6 +157,19 @@ class Track {
 
   [[nodiscard]] T* at(int lane, int64_t step) const { return starts_[lane] + step * step_; }
 
+  static Wide row_at(const T* from) {
+    if constexpr (kIsFlag) {
+      return bools_at(from);
+    } else {
+      return widened(loaded<Vector<Value>>(from), kEachLane);
+    }
+  }
+
+  template <size_t... kLane>
+  [[nodiscard]] Wide gathered(int64_t step, std::index_sequence<kLane...> /*lanes*/) const {
+    return Wide{static_cast<std::conditional_t<kIsFlag, uint64_t, double>>(*at(kLane, step))...};
+  }
+
   // The lanes are neighbours in memory, so a step is one load. The steps are too far apart for the
   // processor to foresee, so this prefetches what the next vectors of the strip will read.
   void read_adjacent(int64_t first, BlockOf<Wide>& block) const {
@@ -167,11 +178,7 @@ class Track {
 #pragma GCC unroll 4
     for (int64_t step = 0; step < kSteps; ++step, from += stride) {
       __builtin_prefetch(from + kPerCacheLine);
-      if constexpr (kIsFlag) {
-        block[step] = bools_at(from);
-      } else {
-        block[step] = widened(loaded<Vector<Value>>(from), kEachLane);
-      }
+      block[step] = row_at(from);
     }
   }
 
@@ -249,9 +256,8 @@ template <class T>
 struct ResultTracks {
   ResultTracks(const Stretches& stretches, const Output<T>& output) {
     for (const Result<T>& result : output.results) {
-      if (result.values != nullptr) values.push_back(track_of(stretches, output, result.values));
-      if (result.integers != nullptr)
-        integers.push_back(track_of(stretches, output, result.integers));
+      if (result.values != nullptr) values.add(track_of(stretches, output, result.values));
+      if (result.integers != nullptr) integers.add(track_of(stretches, output, result.integers));
     }
   }
 
@@ -262,8 +268,8 @@ struct ResultTracks {
       integers[n].write(first, results[values.size() + n]);
   }
 
-  std::vector<Track<T>> values;
-  std::vector<Track<int32_t>> integers;
+  Few<Track<T>, kMostResults> values;
+  Few<Track<int32_t>, 1> integers;  // winners, or a count
 };
 
 }  // namespace jaxops
