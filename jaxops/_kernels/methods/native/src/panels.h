@@ -134,50 +134,34 @@ class Columns {
   template <class Write>
   Reals walk_calmly(int64_t first, int64_t stop, Unsets<CalmSums<Monoid>>& sums,
                     Write write) const {
-    constexpr int kTogether = 4;  // which spares most of the loads and stores of the sums
-    Reals growth = all<Reals>(1);
-    for (; first + kTogether <= stop; first += kTogether) {
-      advance_calmly<kTogether>(first, growth, sums, write);
-    }
-    for (; first < stop; ++first) advance_calmly<1>(first, growth, sums, write);
-    return growth;
-  }
-
-  template <int kRows, class Write>
-  void advance_calmly(int64_t first, Reals& growth, Unsets<CalmSums<Monoid>>& sums,
-                      Write write) const {
     const Stepper<Monoid> rules = stepper_;
     const Formula formula = formula_;
-    std::array<const T*, kRows> x{};
-    std::array<T*, kRows> y{};
-    std::array<Reals, kRows> growths{};
-    for (int row = 0; row < kRows; ++row) {
-      x[row] = x_.at(position_of(first + row));
-      y[row] = y_.at(position_of(first + row));
-      growths[row] = growth *= 1 / decay_;
+    const Reals rate = 1 / decay_;
+    Reals growth = all<Reals>(1);
+    for (int64_t step = first; step < stop; ++step) {
+      const T* const x = x_.at(position_of(step));
+      T* const y = y_.at(position_of(step));
+      growth *= rate;
+      each_vector([&](int64_t vector, int64_t column) {
+        const std::array values{widened(loaded<Vector<T>>(x + column), kEachLane)};
+        CalmSums<Monoid>& own = sums[vector].value;
+        own.add(values, rules.kept(values, Reals{} == 0), growth, formula);
+        write(vector, y + column, own.result(formula));
+      });
     }
-    each_vector([&](int64_t vector, int64_t column) {
-      CalmSums<Monoid> own = sums[vector].value;
-#pragma GCC unroll 4
-      for (int row = 0; row < kRows; ++row) {
-        const std::array values{widened(loaded<Vector<T>>(x[row] + column), kEachLane)};
-        own.add(values, rules.kept(values, Reals{} == 0), growths[row], formula);
-        write(vector, y[row] + column, own.result(formula));
-      }
-      sums[vector].value = own;
-    });
+    return growth;
   }
 
   template <class IsWanted>
   void walk_plainly(int64_t first, int64_t stop, IsWanted is_wanted) {
     stepper_.in_its_case([&](auto own) {
-      for (int64_t step = first; step < stop; ++step) advance<decltype(own)>(step, is_wanted);
+      for (int64_t step = first; step < stop; ++step)
+        advance<decltype(own)>(position_of(step), is_wanted);
     });
   }
 
   template <class Own, class IsWanted>
-  void advance(int64_t number, IsWanted is_wanted) {
-    const int64_t position = position_of(number);
+  void advance(int64_t position, IsWanted is_wanted) {
     // Local copies stay in registers. The compiler would reload the originals after each store.
     const Stepper<Monoid> rules = stepper_;
     const Formula formula = formula_;
@@ -187,14 +171,8 @@ class Columns {
     T* const y = y_.at(position);
     int32_t* const winners = winners_.at(position);
     Step<1> step{{}, {}, {}, decay_, all<Reals>(static_cast<double>(position))};
-    // The processor cannot foresee the jump from a part of one row to that of the next.
-    const int64_t later = position_of(std::min(number + 2, length_ - 1));
-    const T* const later_x = x_.at(later);
-    const T* const later_y = y_.at(later);
     each_vector([&](int64_t vector, int64_t column) {
       if (!is_wanted(vector)) return;
-      __builtin_prefetch(later_x + column);
-      __builtin_prefetch(later_y + column, 1);
       State* const kept_state = &states_[vector];
       step.values[0] = widened(loaded<Vector<T>>(x + column), kEachLane);
       step.kept = rules.kept(step.values, Reals{} == 0);
@@ -236,9 +214,9 @@ class Columns {
 template <class Monoid, class T>
 void walk_panel(Pool& pool, const Input<T>& input, const Links<T>& links, const Output<T>& output) {
   using Some = Columns<T, Monoid>;
-  // Threads that share a row fetch one another's memory at their borders. Only second moments have
-  // enough arithmetic to repay that in a narrow piece.
-  constexpr int64_t kNarrowest = sizeof(Monoid) > 2 * sizeof(Reals) ? 16 : 128;
+  // Threads that share a row fetch one another's memory, which only second moments repay. A sum or
+  // a mean would gain a little at best, and at worst take three times as long.
+  constexpr int64_t kNarrowest = sizeof(Monoid) > 2 * sizeof(Reals) ? 16 : Some::kMost;
   const int64_t wanted =
       std::min(ceil_div(pool.num_threads(), input.rows), input.columns / kNarrowest);
   const int64_t pieces = std::max(ceil_div(input.columns, Some::kMost), wanted);
