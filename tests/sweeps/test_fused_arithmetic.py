@@ -27,7 +27,8 @@ def arithmetic(u, w):
 @pytest.mark.parametrize(("name", "more"), CALLS, ids=str)
 def test_an_op_behind_arithmetic(name, more, channels):
     u, w = 0.5 * normal(2, 3, 33, 17, channels)
-    case = Case(name, arithmetic(u, w), **more)
+    # NumPy would round each product, and the variance of two close elements shows that last digit.
+    case = Case(name, np.asarray(jax.jit(arithmetic)(u, w)), **more)
 
     def step(u, w, cotangent):
         return case.step(arithmetic(u, w), cotangent)
