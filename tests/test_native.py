@@ -13,9 +13,11 @@ import sys
 from pathlib import Path
 
 import catalogue
+import formulas
 import generate
 import jax
 import jax.numpy as jnp
+import kinds
 import numpy as np
 import pytest
 from compare import assert_close, check_values_and_gradient, training_step
@@ -296,14 +298,69 @@ def test_the_backward_pass_of_a_long_window_is_one_kernel(reduction):
     assert kernels_of(gradient, x, x) == ["max" if reduction == "max" else "moments"]
 
 
-@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "min"])
-def test_a_rolling_statistic_with_gaps_is_one_pass(reduction):
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "min", "std"])
+def test_a_rolling_statistic_with_gaps_is_one_pass_each_way(reduction):
     def rolling(x):
         return jaxops.rolling(x, reduction, 50, min_count=9)
 
-    program = jax.jit(rolling).lower(np.ones(5000, "float32")).compile()
-    assert re.findall(r'kernel = \\?"(\w+)', program.as_text()) == [reduction]
-    assert program.memory_analysis().temp_size_in_bytes < 2 * 4 * 5000
+    x = np.ones(5001, "float32")
+    program = jax.jit(training_step(rolling)).lower(x, x).compile()
+    kernel = "moments" if reduction == "std" else reduction
+    assert re.findall(r'kernel = \\?"(\w+)', program.as_text()) == [kernel] * 2
+    assert program.memory_analysis().temp_size_in_bytes < x.size  # which a mask would take
+
+
+@pytest.mark.parametrize("shape", [(1, 4501, 1), (3, 700, 3)])
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "min", "std", "cov"])
+@pytest.mark.usefixtures("compiled_plainly")
+def test_a_rolling_kernel_finds_the_gaps_itself(reduction, shape):
+    name, rng = f"rolling:{reduction}", generate.generator(reduction)
+    x = rng.standard_normal(shape, np.float32).round(1)  # so that there are ties
+    x[rng.random(shape) < 0.2], x[:, 300:340] = np.nan, np.nan
+    options = {"window": 21, "axis": 1, "min_count": 16, "center": shape[0] > 1}
+    options |= other(*shape) if reduction == "cov" else {}
+    function = functools.partial(catalogue.function(name), **options)
+    expect = functools.partial(kinds.Rolling.expect, formulas.BY_NAME[reduction], x, **options)
+    check_values_and_gradient(function, x, lambda g: expect(cotangent=g), rng, ["native"])
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max"])
+def test_the_cotangent_of_an_empty_window_reaches_no_element(reduction):
+    x = generate.normal(999)
+    x[100:140] = np.nan
+    gradient = jax.grad(lambda x: jnp.nansum(jaxops.rolling(x, reduction, 20) ** 2))
+    found = gradient(x)
+    assert np.isfinite(found).all()
+    with forced_method("plain"):
+        np.testing.assert_allclose(found, gradient(x), rtol=1e-5, atol=1e-4)
+
+
+def test_a_compiled_gradient_of_windows_under_further_transformations():
+    """The op is a matrix of ones, so each of these is a product with that."""
+    ones = np.tri(300) - np.tri(300, k=-20)
+    x, v = generate.normal(2, 300)
+    op = functools.partial(jaxops.sum_pool, window=20, strides=1, padding="causal", axes=0)
+    gradient = jax.grad(lambda x: (op(x) ** 2).sum() / 2)
+    assert kernels_of(gradient, x) == ["sum", "sum"]
+    for found, expected in [
+        (jax.linear_transpose(op, x)(v)[0], ones.T @ v),
+        (jax.linear_transpose(jax.linearize(op, x)[1], x)(v)[0], ones.T @ v),
+        (jax.jvp(gradient, [x], [v])[1], ones.T @ ones @ v),
+        (jax.vjp(gradient, x)[1](v)[0], ones.T @ ones @ v),
+        (jax.linear_transpose(gradient, x)(v)[0], ones.T @ ones @ v),
+        (jax.grad(jax.checkpoint(lambda x: op(x) @ v))(x), ones.T @ v),
+        (jax.jacrev(op)(x), ones),
+    ]:
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "expected"),
+    [((1, 999), 20, ["mean"]), ((4, 999), 20, []), ((4, 999), 200, ["mean"])],
+)
+def test_a_mean_with_no_mask_is_compiled_for_one_series_or_a_long_window(shape, window, expected):
+    mean = functools.partial(jaxops.avg_pool, window=window, **ROLLING)
+    assert kernels_of(mean, np.ones(shape, "float32")) == expected
 
 
 @pytest.mark.parametrize(
@@ -509,6 +566,7 @@ def test_wild_ranks_and_windows_stay_inside(size, lo):
         ("no such kernel", "moments", "axes", [WILD, ALL], [((1, 1, 1), "int32")], {}),
         ("do not match the operands", "moments", "axes", [X, ALL], ONE_FLOAT, {"names": "x"}),
         ("do not suit", "sum", "prefixes", [X, ALL, X], LIKE_X, {"names": "x mask other"}),
+        ("cannot skip NaN", "moments", "axes", [X, ALL], ONE_FLOAT, {"skips_nan": 1.0}),
         ("at each position", "sum", "prefixes", [X, ALL], ONE_FLOAT, {}),
         ("no such gradient", "mean", "prefixes", [X, ALL, X], LIKE_X, BACKWARD | {"wanted": "2"}),
         ("stride of 1", "max", "windows", [X, ALL, X, ALL], LIKE_X, BACKWARD | {"stride": 2}),

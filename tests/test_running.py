@@ -214,3 +214,13 @@ def test_a_whole_decay_keeps_a_sum_of_integers_exact(decay):
     for y in under_each_method(lambda x: jaxops.cumulative(x, "sum", decay=decay), x):
         assert y.dtype == np.int32
         assert y.tolist() == expected[1:]
+
+
+@pytest.mark.parametrize("reduction", ["mean", "var", "std"])
+@pytest.mark.parametrize("gap", [complex(9, np.nan), complex(np.nan, 9)])
+def test_a_complex_number_is_a_gap_if_either_part_is_nan(gap, reduction):
+    x = np.full(300, 1 + 2j, np.complex64)
+    x[50] = gap
+    expected = np.full(300, 1 + 2j if reduction == "mean" else 0)
+    np.testing.assert_allclose(jaxops.ewm(x, reduction, halflife=3), expected, rtol=1e-6)
+    np.testing.assert_allclose(jaxops.rolling(x, reduction, 20, min_count=1), expected, rtol=1e-6)

@@ -23,7 +23,7 @@ from jaxops._ops.keywords import (
     RollingOptions,
     taking_any_reduction,
 )
-from jaxops._ops.windows import pool
+from jaxops._ops.windows import over_windows
 from jaxops._plan import arguments
 from jaxops._plan.errors import BadType
 from jaxops._plan.prefixes import PrefixPlan, prefix_plan, series_axis
@@ -119,18 +119,18 @@ def rolling(
         raise not_taught("rolling, though it has been taught pool")
     window, given = arguments.integer("window", window, 1), dict[str, Any](options)
     empty = math.nan if empty is None else empty
-    x, mask = _with_gaps(x, reduction, axis, mask, empty, given)
-    geometry: Any = {
+    x, mask, masks_only_nan = _with_gaps(x, reduction, axis, mask, empty, given)
+    given |= {
+        "mask": mask,
+        "empty": empty,
+        "min_count": window if min_count is None else min_count,
         "strides": 1,
         "padding": "same_lower" if arguments.flag("center", center) else "causal",
         "axes": series_axis(jax.tree.leaves(x)[0].shape, axis),
     }
     if host.is_nan(empty) and callable(reduction):
         reduction = _giving_floats(reduction)
-    min_count = window if min_count is None else min_count
-    return pool(
-        x, reduction, window, mask=mask, empty=empty, min_count=min_count, **geometry, **given
-    )
+    return over_windows(x, reduction, window, given, masks_only_nan=masks_only_nan)
 
 
 @taking_any_reduction
@@ -183,9 +183,8 @@ def ewm(
 
     _check_runs(reduction, decays=True)
     given = dict[str, Any](options)
-    masks_only_nan = mask is None and given.get("weights") is None
     empty = math.nan if empty is None else empty
-    x, mask = _with_gaps(x, reduction, axis, mask, empty, given)
+    x, mask, masks_only_nan = _with_gaps(x, reduction, axis, mask, empty, given)
     given |= {"mask": mask, "empty": empty, "min_count": min_count}
     return cells.apply(x, reduction, groups_for, given)
 
@@ -198,8 +197,12 @@ def _check_runs(reduction: Any, *, decays: bool) -> None:
 
 def _with_gaps(
     x: Any, reduction: Any, axis: Any, mask: Any, empty: Any, options: dict[str, Any]
-) -> tuple[Any, Array | None]:
-    """`x` as the arrays that the reduction takes, and a mask that also leaves out their NaN."""
+) -> tuple[Any, Array | None, bool]:
+    """`x` as the arrays that the reduction takes, and a mask that also leaves out their NaN.
+
+    The flag says that a kernel could do without that mask, and skip the NaN that it reads. It could
+    not if it read only the real part of a number, or what has been weighted.
+    """
     record, given = cells.record_of(reduction), operands.unmasked(x, mask)
     x = cells.operand(record, given)
     leaves = jax.tree.leaves(x)
@@ -223,7 +226,10 @@ def _with_gaps(
             host.check_not_rounded(given, mask, mean_dtype(x.dtype))
             x = x.astype(mean_dtype(x.dtype))
     floats = [a for a in leaves if jnp.issubdtype(a.dtype, jnp.inexact)]
-    return x, _without_nan(floats, keep) if floats else keep
+    masks_only_nan = (
+        mask is None and options.get("weights") is None and not any(map(jnp.iscomplexobj, floats))
+    )
+    return x, _without_nan(floats, keep) if floats else keep, masks_only_nan
 
 
 @jitted

@@ -81,7 +81,18 @@ def pool(
         >>> jaxops.pool(x, "quantile", 3, strides=1, padding="causal", q=0.25, min_count=2).tolist()
         [0.0, 2.0, 2.0, 4.0]
     """
-    given: dict[str, Any] = dict(options)
+    return over_windows(x, reduction, window, dict(options))
+
+
+def over_windows(
+    x: Any,
+    reduction: Reducing,
+    window: Ints,
+    given: dict[str, Any],
+    *,
+    masks_only_nan: bool = False,
+) -> Array:
+    """`pool`, with what its caller knows of the mask."""
     geometry: Any = {key: given.pop(key) for key in Geometry.__annotations__ if key in given}
     footprint, mode = given.pop("footprint", None), given.pop("padding_mode", None)
     tap_weights = given.pop("tap_weights", None)
@@ -91,7 +102,8 @@ def pool(
         plan = operands.filter_plan(windows.plan(shape), windows, shape, footprint, mode)
         check_min_count(arguments.integer("min_count", given.get("min_count", 1), 1), plan.taps)
         if tap_weights is None:
-            return plan.pool if plan == FilterPlan(plan.pool) else plan
+            is_plain = plan == FilterPlan(plan.pool)
+            return plan.pool._replace(masks_only_nan=masks_only_nan) if is_plain else plan
         weights = operands.tap_weights(tap_weights, plan.pool, windows.pooled_axes(shape))
         return cells.Grouped(plan, weights, host.taking_part(tap_weights, None))
 

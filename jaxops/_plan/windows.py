@@ -47,6 +47,7 @@ class Window(NamedTuple):
 class WindowPlan(NamedTuple):
     shape: Shape
     windows: tuple[Window, ...]  # in the array's axis order
+    masks_only_nan: bool = False  # the mask leaves out the elements that are NaN, and no others
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -68,7 +68,9 @@ NATIVE_COMPARED_RUN = 32
 NATIVE_PREFIXES = {"sum": 16, "max": 16, "min": 16, "mean": 16, "moments": 4}
 # A kernel costs the same for any window. It wins once each element is in this many windows.
 NATIVE_READS = 8
-# It keeps a monoid for each tap and lane, which for a longer window would outgrow the input.
+# A sum or a max with no mask is lighter in XLA. The kernel catches up at this many taps.
+MANY_STAGES_TAPS = 128
+# A kernel keeps a monoid for each tap and lane, which for a longer window would outgrow the input.
 MAX_NATIVE_TAPS = 2**16
 # A backward pass keeps several times as much.
 MAX_PULLED_TAPS = 2**14

@@ -20,7 +20,7 @@ from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.partitions import AxisGroups
 from jaxops._kernels.groups.sums import IsRead, Sum
 from jaxops._kernels.methods.windows.chunks import Chunks
-from jaxops._kernels.methods.windows.schedule import are_large_tiles, trimmed
+from jaxops._kernels.methods.windows.schedule import are_large_tiles, is_slow_in_stages, trimmed
 from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import known
@@ -41,7 +41,7 @@ class WindowGroups(Grouping):
         """A long window with gaps takes several passes to reduce, and as many again to count."""
         *others, longest = sorted(w.size for w in self.plan.windows)
         is_series = longest >= thresholds.NATIVE_READS and all(size == 1 for size in others)
-        return is_series and self.mask is not None
+        return is_series and (self.mask is not None or is_slow_in_stages(self.plan))
 
     def count(self, dtype: DTypeLike = np.float32) -> Array:
         return super().count(dtype) if self.mask is not None else self._taps(np.dtype(dtype))

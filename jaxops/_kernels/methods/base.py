@@ -124,6 +124,11 @@ class Reducer(Method[G]):
         """The same for a sum, a mean, a max or a min."""
         return None
 
+    def compiled_gradient_with_count(
+        self, name: str, g: Array, x: Array, mask: Array | None, min_count: int
+    ) -> Array | None:
+        return None
+
     def compiled_mode(self, x: Array, mask: Array | None) -> Array | None:
         """The position of each group's mode."""
         return None

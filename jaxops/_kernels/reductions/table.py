@@ -1,5 +1,6 @@
 """The reductions by name, and the one function that runs any reduction over any groups."""
 
+import functools
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jaxops._kernels.core import thresholds
 from jaxops._kernels.core.decays import Decay
 from jaxops._kernels.core.indexing import with_rank
 from jaxops._kernels.core.settings import is_portable
-from jaxops._kernels.groups.at_once import AtOnce
+from jaxops._kernels.groups.at_once import at_once
 from jaxops._kernels.groups.kinds import grouping_of
 from jaxops._kernels.methods.base import GroupPlan
 from jaxops._kernels.reductions import (
@@ -82,21 +83,27 @@ def cell(
     meets_jax = is_portable() or jax.tree.leaves((weights, tap_weights, traced))
     if min_count > 1 and dtype is not None and meets_jax:
         x = jax.tree.map(lambda a: groups.zero_unused(a, live), x)
-    results, tree = jax.tree.flatten(reduction.form(groups, x, **options))
+
+    def filled(y: Array, blank: Array) -> Array:
+        y = jnp.broadcast_to(y, groups.plan.pooled_shape).astype(blank.dtype)
+        return y if live is None or reduction.applies_empty(groups) else jnp.where(live, y, blank)
+
+    form, name = functools.partial(reduction.form, groups, **options), reduction.at_once
+    if name and not meets_jax and not any(options.values()) and groups.may_count_at_once(name):
+        blank = jnp.asarray(empty)
+        y = at_once(
+            name, lambda x: filled(form(x), blank), groups.plan, x, groups.mask, min_count, blank
+        )
+        return restored(y, empty, False)
+    results, tree = jax.tree.flatten(form(x))
     blanks = empty if isinstance(empty, list) else [empty] * len(results)
     are_indices = [False] * len(results)
     if options.get("return_indices"):
         blanks[-1], are_indices[-1] = np.int32(-1), True
 
-    def finished(y: Array, blank: Array, is_indices: bool) -> Array:
-        y = jnp.broadcast_to(y, groups.plan.pooled_shape).astype(blank.dtype)
-        y = y if live is None or reduction.applies_empty(groups) else jnp.where(live, y, blank)
-        name = reduction.at_once if weights is None else None
-        if name and not any(options.values()) and groups.may_count_at_once(name):
-            y = AtOnce(name, min_count)(groups.plan, y, x, groups.mask, jnp.asarray(blank))
-        return restored(y, blank, is_indices)
-
-    return jax.tree.unflatten(tree, map(finished, results, blanks, are_indices))
+    return jax.tree.unflatten(
+        tree, map(restored, map(filled, results, blanks), blanks, are_indices)
+    )
 
 
 @jitted

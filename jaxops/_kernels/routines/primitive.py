@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,8 @@ M = TypeVar("M", bound=Method[Any])  # the interface of the methods for that kin
 @dataclass(frozen=True)
 class Routine(Generic[P, M]):
     """A step that is called as `(plan, *arrays)`. A subclass's fields are its static options."""
+
+    computes: ClassVar[bool] = True  # If it only hands arrays on, no method need store its result.
 
     def body(self, method: M, /, *arrays: Any) -> Any:
         raise NotImplementedError
@@ -146,7 +148,10 @@ def lowered(
         dtype = jax.tree.leaves(arrays)[0].dtype
         target = Target.current().on(platform, is_one_cpu=is_one_cpu)
         method = choice.method_for(plan, dtype, target)
-        return jax.tree.leaves(method.run(call.routine.body, *arrays))
+        body = call.routine.body
+        return jax.tree.leaves(
+            method.run(body, *arrays) if call.routine.computes else body(method, *arrays)
+        )
 
     if CONFUSES_FILLS and call.settings.shards > 1:
         leaves = tuple(map(lax.optimization_barrier, leaves))

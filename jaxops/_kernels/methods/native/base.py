@@ -18,7 +18,9 @@ from jaxops._kernels.statistics.means import Mean
 from jaxops._kernels.statistics.moments import SecondMoment
 from jaxops._kernels.statistics.norms import PowerNorm
 from jaxops._kernels.statistics.products import Product
+from jaxops._plan.prefixes import PrefixPlan
 from jaxops._plan.sizes import Shape
+from jaxops._plan.windows import WindowPlan
 
 KERNELS = {SecondMoment: "moments", Mean: "mean", Product: "product", PowerNorm: "powers"}
 # These also turn their parts into the result, and so spare a pass for `min_count` and `empty`.
@@ -90,7 +92,17 @@ class Native(Reducer[Any]):
             return None
         dtype, rank = arrays["x"].dtype, len(self.plan.shape)
         arrays = arrays | {"empty": empty.astype(dtype).reshape((1,) * rank)}
-        return self.call(kernel, [dtype], arrays, **formula)[0]
+        arrays, skipping = self.without_nan_mask(arrays)
+        return self.call(kernel, [dtype], arrays, **formula | skipping)[0]
+
+    def without_nan_mask(self, arrays: Any) -> tuple[Any, dict[str, Any]]:
+        """The arrays and attributes with which a kernel finds the gaps in the op's input itself.
+
+        Nothing then reads the mask, so XLA drops the pass that makes it.
+        """
+        if isinstance(self.plan, (WindowPlan, PrefixPlan)) and self.plan.masks_only_nan:
+            return arrays | {"mask": None}, {"skips_nan": 1.0}
+        return arrays, {}
 
     def compiled_mode(self, x: Array, mask: Array | None) -> Array | None:
         x = x.astype(np.int32) if x.dtype.kind in "biu" and x.dtype.itemsize < 4 else widened(x)

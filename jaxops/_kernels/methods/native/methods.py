@@ -16,7 +16,7 @@ from jaxops._kernels.core.workarounds import DROPS_NAN
 from jaxops._kernels.methods.axes import CpuAxes
 from jaxops._kernels.methods.base import Operand, Winners
 from jaxops._kernels.methods.native import library
-from jaxops._kernels.methods.native.base import FINISHING, Native, arrays_of, formula_of
+from jaxops._kernels.methods.native.base import Native, arrays_of, formula_of
 from jaxops._kernels.methods.prefixes.plain import CpuPrefixes
 from jaxops._kernels.methods.segments.scatters import CpuSegments
 from jaxops._kernels.methods.windows.cpu import CpuWindows
@@ -162,6 +162,15 @@ class NativeWindows(Native, CpuWindows):
             kernel, [g.dtype] * count, arrays, others, shape=self.plan.shape, **attributes
         )
 
+    def compiled_gradient_with_count(
+        self, name: str, g: Array, x: Array, mask: Array | None, min_count: int
+    ) -> Array | None:
+        x = widened(x)
+        if x.dtype != np.float32 or not self._pulls(name, x.dtype):
+            return None
+        arrays, skipping = self.without_nan_mask({"x": x, "mask": mask})
+        return self._pulled(name, 1, g, arrays, min_count=float(min_count), **skipping)[0]
+
     def has_compiled_gradient(self, statistic: Statistic, elements: Elements) -> bool:
         dtype = wide_dtype(elements.first.dtype)
         is_moments = self.kernel_for(statistic, elements) == "moments"
@@ -173,7 +182,8 @@ class NativeWindows(Native, CpuWindows):
         if wanted.weights or not self.has_compiled_gradient(statistic, elements):
             return None
         formula = formula_of(statistic, elements, min_count)
-        dx = self._pulled("moments", len(elements.x), g, arrays_of(elements), **formula)
+        arrays, skipping = self.without_nan_mask(arrays_of(elements))
+        dx = self._pulled("moments", len(elements.x), g, arrays, **formula | skipping)
         return elements._replace(x=dx)
 
     def arg_extremes(self, op: Op, x: Array, mask: Array | None) -> tuple[Array, Winners]:
@@ -203,8 +213,6 @@ class NativePrefixes(Native, CpuPrefixes):
     ) -> Parts:
         plan = self.plan
         flags: Any = {"reverse": float(plan.reverse), "holds_in_gaps": float(plan.holds_in_gaps)}
-        if plan.masks_only_nan and kernel in FINISHING:  # which spares the pass that makes the mask
-            elements, flags["skips_nan"] = {**elements, "mask": None}, 1.0
         elements, span = {**elements, "resets": plan.resets}, range(plan.axis, plan.axis + 1)
         return library.call(
             kernel,
@@ -283,10 +291,9 @@ class NativePrefixes(Native, CpuPrefixes):
 
         moves, structure = jax.tree.flatten(movable(wanted))
         numbers = [number for number, is_wanted in enumerate(moves) if is_wanted]
-        arrays = arrays_of(elements) | {"cotangent": widened(g)}
-        attributes = formula_of(statistic, elements, min_count) | {
-            "wanted": " ".join(map(str, numbers))
-        }
+        arrays, attributes = self.without_nan_mask(arrays_of(elements) | {"cotangent": widened(g)})
+        attributes |= formula_of(statistic, elements, min_count)
+        attributes["wanted"] = " ".join(map(str, numbers))
         kernel = cast(str, self.kernel_for(statistic, elements))
         found = dict(
             zip(

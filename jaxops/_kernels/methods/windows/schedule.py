@@ -29,7 +29,13 @@ import functools
 import math
 from typing import NamedTuple, TypeAlias
 
-from jaxops._kernels.core.thresholds import MAX_AXIS_TAPS, MAX_STAGE_TAPS, PASS_COST, VECTOR_WIDTH
+from jaxops._kernels.core.thresholds import (
+    MANY_STAGES_TAPS,
+    MAX_AXIS_TAPS,
+    MAX_STAGE_TAPS,
+    PASS_COST,
+    VECTOR_WIDTH,
+)
 from jaxops._plan.sizes import Shape, Size, ceil_div, known, known_product, resized
 from jaxops._plan.windows import Window, WindowPlan
 
@@ -70,6 +76,16 @@ def is_innermost(shape: Shape, axis: int) -> bool:
 def are_large_tiles(plan: WindowPlan) -> bool:
     """Whether the windows lie edge to edge on the input, and need several stages."""
     return plan.stays_inside and plan.taps > MAX_STAGE_TAPS and all(w.abuts for w in plan.windows)
+
+
+def is_slow_in_stages(plan: WindowPlan) -> bool:
+    """Whether a window along a series takes many passes, or the CPU may not vectorise them.
+
+    XLA shares a single series out among threads. Unless the shares are equal it then checks each
+    position, which takes five times as long.
+    """
+    longest = max(plan.windows, key=lambda w: w.size)
+    return longest.size >= MANY_STAGES_TAPS or all(n == 1 for n in plan.shape[: longest.axis])
 
 
 def schedule(plan: WindowPlan, *, overlap: bool) -> tuple[Chain, ...]:

@@ -64,6 +64,8 @@ struct Input {
   int64_t length;
   int64_t columns;
   bool keeps_all;  // so the mask need not be read
+  // In place of a mask, an element is left out if it is NaN in any series.
+  bool skips_nan = false;
 
   [[nodiscard]] const Operand<T>& x() const { return values[0]; }
 };

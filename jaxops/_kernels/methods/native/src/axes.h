@@ -6,9 +6,7 @@
 
 namespace jaxops {
 
-// A *strip* is up to this many vectors of neighbouring series, which are read position by position
-// so that memory is read in order. Each vector stays in registers for a block of positions.
-constexpr int64_t kStripVectors = 32;
+// Each vector of a strip stays in registers for this many positions.
 constexpr int64_t kBlockPositions = 16;
 
 template <class T, class Monoid>

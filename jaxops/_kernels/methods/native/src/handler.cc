@@ -16,6 +16,7 @@
 #include "segments.h"
 #include "selection.h"
 #include "sliding.h"
+#include "window_gradients.h"
 #include "windows.h"
 
 namespace jaxops {
@@ -123,21 +124,14 @@ void run_selection(const Call& call, const Input<T>& input, const Output<T>& out
 
 template <class T>
 Links<T> links_of(const Call& call, const Output<T>& output) {
-  require(call.optional("skips_nan") == 0 || call.kernel == "mean" || call.kernel == "moments",
-          "only a mean or a moment skips NaN");
   require(output.outputs == call.length, "a prefix ends at each position");
   const bool is_transposed_sum = call.kernel == "sum" && call.optional("act_after") != 0;
   require(!call.has("winners") || (is_transposed_sum && !call.has("resets")),
           "only a transposed sum with no resets follows winners");
-  return {call.operand_if_any<uint8_t>("resets"),
-          call.operand_if_any<int32_t>("winners"),
-          call.operand_if_any<T>("decay"),
-          call.operand_if_any<T>("loss"),
-          call.optional("reverse") != 0,
-          call.optional("act_after") != 0,
-          call.optional("holds_in_gaps") != 0,
-          call.optional("skips_nan") != 0,
-          std::max(call.optional("least_decay"), 0x1p-800)};
+  return {call.operand_if_any<uint8_t>("resets"), call.operand_if_any<int32_t>("winners"),
+          call.operand_if_any<T>("decay"),        call.operand_if_any<T>("loss"),
+          call.optional("reverse") != 0,          call.optional("act_after") != 0,
+          call.optional("holds_in_gaps") != 0,    std::max(call.optional("least_decay"), 0x1p-800)};
 }
 
 template <class T>
@@ -260,6 +254,10 @@ struct Means {
     constexpr bool kIsPlain = !kWeighted && std::is_same_v<T, float>;
     constexpr int kKinds = kIsPlain ? kPrefixes | kWindows | kSegments : kPrefixes;
     if (!call.has("cotangent")) return run_merge<Bare, kKinds>(call, input, output);
+    if constexpr (kIsPlain) {
+      if (call.groups == "windows")
+        return run_window_gradient<PulledEvenly<true>>(call, input, output);
+    }
     require(call.groups == "prefixes", "there is no such kernel");
     run_prefix_gradient<Bare<T, Reals>>(call, input, output);
   }
@@ -308,6 +306,7 @@ using FinishedSum = IfEnough<Sum<T, V>, V>;
 template <class T>
 void run_sum(const Call& call, const Input<T>& input, const Output<T>& output) {
   if constexpr (std::is_same_v<T, float>) {
+    if (call.has("cotangent")) return run_window_gradient<PulledEvenly<false>>(call, input, output);
     if (call.has("empty")) return run_merge<FinishedSum, kWindows>(call, input, output);
   }
   run_merge<Sum, kSegments | kPrefixes>(call, input, output);
@@ -350,6 +349,12 @@ Formula formula_of(const Call& call) {
           empty};
 }
 
+bool can_skip_nan(const Call& call) {
+  if (call.has("weights")) return false;
+  if (call.groups == "prefixes") return call.kernel == "mean" || call.kernel == "moments";
+  return call.groups == "windows" && call.kernel != "select" && call.kernel != "mode";
+}
+
 template <class T>
 void run(const Call& call) {
   const Shape shape = shape_of(call.results[0]);
@@ -375,6 +380,8 @@ void run(const Call& call) {
   for (const char* name : {"x", "other", "weights"}) {
     if (call.has(name)) input.values.push_back(call.operand<T>(name));
   }
+  input.skips_nan = call.optional("skips_nan") != 0;
+  require(!input.skips_nan || (keeps_all && can_skip_nan(call)), "this kernel cannot skip NaN");
 
   if (call.kernel == "select" || call.kernel == "mode") return run_selection(call, input, output);
   if (call.kernel == "max") return Extremes<1>::run(call, input, output);

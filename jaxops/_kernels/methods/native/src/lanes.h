@@ -183,6 +183,10 @@ struct Elements {
   Flags<Reals> kept;
 };
 
+// A *strip* is up to this many vectors of neighbouring series, which take their turns at each few
+// positions so that memory is read in order.
+constexpr int64_t kStripVectors = 32;
+
 constexpr int64_t kAhead = 16;  // how many positions on reads are begun early
 
 // Where each lane is in an array.
@@ -230,7 +234,8 @@ class Lanes {
       : mask_{input.mask.start(0, 0), input.mask.step},
         length_(input.length),
         inside_end_(input.length),
-        keeps_all_(input.keeps_all) {
+        reads_mask_(!input.keeps_all),
+        skips_nan_(input.skips_nan) {
     for (int n = 0; n < kArrays; ++n)
       arrays_[n] = {input.values[n].start(0, 0), input.values[n].step};
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -259,14 +264,15 @@ class Lanes {
       }
     };
     if (begin >= end) return;
-    if (!keeps_all_ || offset_of(begin) < inside_begin_ || offset_of(end - 1) >= inside_end_) {
+    const bool is_inside = offset_of(begin) >= inside_begin_ && offset_of(end - 1) < inside_end_;
+    if (reads_mask_ || skips_nan_ || !is_inside) {
       return loop([this](int64_t offset) { return read_with_gaps(offset); });
     }
     are_adjacent_ ? loop([&](int64_t offset) { return Found{read<true>(offset), Reals{} == 0}; })
                   : loop([&](int64_t offset) { return Found{read<false>(offset), Reals{} == 0}; });
   }
 
-  // Reads `count` elements from the offset `first` on.
+  // Reads `count` elements from the offset `first` on. On padding, their values are 0.
   [[gnu::noinline]] void read_run(int64_t first, int64_t count, Elements<kArrays>* run) const {
     const int64_t stop = first + count;
     const int64_t inside = std::min(stop, inside_end_);
@@ -274,7 +280,7 @@ class Lanes {
     for (; offset < std::min(stop, inside_begin_); ++offset) *run++ = read_at_an_end(offset);
     // A local copy stays in registers. The compiler would reload the original after each store.
     const Lanes own = *this;
-    const bool are_runs = (keeps_all_ || mask_.step == 1) &&
+    const bool are_runs = (!reads_mask_ || mask_.step == 1) &&
                           std::all_of(arrays_.begin(), arrays_.end(),
                                       [](const auto& array) { return array.step == 1; });
     for (; are_runs && offset + kLanes <= inside; offset += kLanes, run += kLanes) {
@@ -301,12 +307,20 @@ class Lanes {
       for (int step = 0; step < kLanes; ++step)
         run[step].values[n] = widened(square[step], kEachLane);
     }
-    const Bits<Reals> bytes =
-        keeps_all_
-            ? ~Bits<Reals>{}
-            : Bits<Reals>{loaded<uint64_t>(mask_.data + (mask_.starts[kLane] + offset), kLanes)...};
+    if (!reads_mask_) {
+      for (int step = 0; step < kLanes; ++step) run[step].kept = kept_unmasked(run[step].values);
+      return;
+    }
+    const Bits<Reals> bytes{
+        loaded<uint64_t>(mask_.data + (mask_.starts[kLane] + offset), kLanes)...};
     for (int step = 0; step < kLanes; ++step)
       run[step].kept = (bytes & (uint64_t{0xff} << 8 * step)) != 0;
+  }
+
+  // Which lanes take part, as far as their values say.
+  [[nodiscard]] Flags<Reals> kept_unmasked(const std::array<Reals, kArrays>& values) const {
+    if (!skips_nan_) return Reals{} == 0;
+    return (values.front() == values.front()) & (values.back() == values.back());
   }
 
   template <bool kAdjacent>
@@ -327,9 +341,11 @@ class Lanes {
   }
 
   [[nodiscard, gnu::always_inline]] Found read_inside(int64_t offset) const {
+    const auto values = are_adjacent_ ? read<true>(offset) : read<false>(offset);
+    if (!reads_mask_) return {values, kept_unmasked(values)};
     const Vector<uint8_t> bools =
         mask_.are_adjacent ? mask_.read<true>(offset) : mask_.read<false>(offset);
-    return {are_adjacent_ ? read<true>(offset) : read<false>(offset), bools_at(&bools) != 0};
+    return {values, bools_at(&bools) != 0};
   }
 
   [[nodiscard, gnu::noinline]] Found read_at_an_end(int64_t offset) const {
@@ -340,6 +356,7 @@ class Lanes {
       for (int n = 0; n < kArrays; ++n) found.values[n][lane] = arrays_[n].read(lane, offset);
       found.kept[lane] = -1;
     }
+    found.kept &= kept_unmasked(found.values);
     return found;
   }
 
@@ -349,7 +366,8 @@ class Lanes {
   int64_t length_;
   int64_t inside_begin_ = 0;  // the offsets at which no lane is on padding
   int64_t inside_end_;
-  bool keeps_all_;
+  bool reads_mask_;
+  bool skips_nan_;
   bool are_adjacent_ = true;  // in x. Each further array is so too, or has one number for all.
 };
 

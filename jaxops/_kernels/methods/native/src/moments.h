@@ -390,8 +390,8 @@ template <class Inner, class V>
 struct Counted : Inner {
   V count{};
 
-  template <class Values>
-  void add(const Values& values, Flags<V> kept, double position) {
+  template <class Values, class Position>
+  void add(const Values& values, Flags<V> kept, Position position) {
     Inner::add(values, kept, position);
     count += kept ? all<V>(1) : V{};
   }

@@ -22,9 +22,22 @@ struct Latest {
   operator double() const { return static_cast<double>(position); }  // NOLINT(*-explicit-*)
 };
 
+// The same for one that comes before them all.
+struct Earliest {
+  int64_t position;
+  operator double() const { return static_cast<double>(position); }  // NOLINT(*-explicit-*)
+};
+
 struct OfOneArray {
   static constexpr int kArrays = 1;
   static constexpr bool kHasFormula = false;
+};
+
+// With `Counted`, it leaves only the count.
+struct Nothing : OfOneArray {
+  template <class... Anything>
+  void add(const Anything&... /*unused*/) {}
+  void merge(const Nothing& /*unused*/) {}
 };
 
 template <class T, class V>
@@ -58,6 +71,11 @@ struct Extreme : OfOneArray {
       if (x < best) return;  // as most elements are
     }
     take(kept & is_beaten_by(x), x, all<V>(position));
+  }
+  // It wins every tie.
+  void add(std::array<V, 1> values, Flags<V> kept, Earliest position) {
+    const V x = values[0] * kSign;
+    take(kept & ((x >= best) | (x != x)), x, all<V>(position));
   }
   void merge(const Extreme& later) { offer(later.best, later.winner >= 0, later.winner); }
   [[nodiscard]] std::array<V, 2> parts() const { return {best * kSign, winner}; }

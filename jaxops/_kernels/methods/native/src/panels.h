@@ -33,7 +33,7 @@ class Columns {
 
   Columns(const Input<T>& input, const Links<T>& links, const Output<T>& output, int64_t row,
           int64_t first, int64_t count)
-      : stepper_(links, output.formula),
+      : stepper_(input, links, output.formula),
         formula_(output.formula),
         length_(input.length),
         count_(count),
@@ -73,7 +73,7 @@ class Columns {
       std::is_same_v<Monoid, Extreme<T, Reals, 1>> || std::is_same_v<Monoid, Extreme<T, Reals, -1>>;
 
   template <class Struct>
-  using Unsets = std::array<Unset<Struct>, kMost / kLanes>;
+  using PerColumns = Few<Struct, kMost / kLanes>;  // one for each vector of columns
 
   template <class Element>
   struct Rows {
@@ -102,14 +102,15 @@ class Columns {
 
   // The lanes that are not calm go first. The calm ones then write over what that left for them.
   void walk_by_lane(int64_t first, int64_t stop) {
-    Unsets<Flags<Reals>> are_calm;
-    Unsets<CalmSums<Monoid>> sums;
+    PerColumns<Flags<Reals>> are_calm;
+    PerColumns<CalmSums<Monoid>> sums;
     Flags<Reals> all_calm = Reals{} == 0;
     Flags<Reals> some_calm{};
     for (size_t n = 0; n < states_.size(); ++n) {
-      all_calm &= are_calm[n].value = calm_lanes(states_[n], decay_, formula_);
-      some_calm |= are_calm[n].value;
-      sums[n].value = {states_[n], formula_};
+      are_calm.add(calm_lanes(states_[n], decay_, formula_));
+      sums.add(states_[n], formula_);
+      all_calm &= are_calm[n];
+      some_calm |= are_calm[n];
     }
     if (everywhere(~some_calm)) return walk_plainly(first, stop, kEvery);
     Reals growth;
@@ -117,22 +118,21 @@ class Columns {
       growth = walk_calmly(first, stop, sums,
                            [](int64_t /*vector*/, T* y, Reals found) { store(y, found); });
     } else {
-      walk_plainly(first, stop,
-                   [&](int64_t vector) { return !everywhere(are_calm[vector].value); });
+      walk_plainly(first, stop, [&](int64_t vector) { return !everywhere(are_calm[vector]); });
       growth = walk_calmly(first, stop, sums, [&](int64_t vector, T* y, Reals found) {
-        store(y, are_calm[vector].value ? found : widened(loaded<Vector<T>>(y), kEachLane));
+        store(y, are_calm[vector] ? found : widened(loaded<Vector<T>>(y), kEachLane));
       });
     }
     for (size_t n = 0; n < states_.size(); ++n) {
       State state = states_[n];
-      sums[n].value.settle(state, growth, formula_);
-      states_[n] = chosen(are_calm[n].value, state, states_[n]);
+      sums[n].settle(state, growth, formula_);
+      states_[n] = chosen(are_calm[n], state, states_[n]);
     }
   }
 
   // It returns the growth at the last step.
   template <class Write>
-  Reals walk_calmly(int64_t first, int64_t stop, Unsets<CalmSums<Monoid>>& sums,
+  Reals walk_calmly(int64_t first, int64_t stop, PerColumns<CalmSums<Monoid>>& sums,
                     Write write) const {
     const Stepper<Monoid> rules = stepper_;
     const Formula formula = formula_;
@@ -144,7 +144,7 @@ class Columns {
       growth *= rate;
       each_vector([&](int64_t vector, int64_t column) {
         const std::array values{widened(loaded<Vector<T>>(x + column), kEachLane)};
-        CalmSums<Monoid>& own = sums[vector].value;
+        CalmSums<Monoid>& own = sums[vector];
         own.add(values, rules.kept(values, Reals{} == 0), growth, formula);
         write(vector, y + column, own.result(formula));
       });
@@ -208,7 +208,7 @@ class Columns {
   Rows<const int32_t> named_{};  // the winners of `Links`
   Rows<T> y_;
   Rows<int32_t> winners_{};
-  Few<State, kMost / kLanes> states_;
+  PerColumns<State> states_;
 };
 
 template <class Monoid, class T>
@@ -216,7 +216,7 @@ void walk_panel(Pool& pool, const Input<T>& input, const Links<T>& links, const 
   using Some = Columns<T, Monoid>;
   // Threads that share a row fetch one another's memory, which only second moments repay. A sum or
   // a mean would gain a little at best, and at worst take three times as long.
-  constexpr int64_t kNarrowest = sizeof(Monoid) > 2 * sizeof(Reals) ? 16 : Some::kMost;
+  constexpr int64_t kNarrowest = kIsSecondMoment<Monoid> ? 16 : Some::kMost;
   const int64_t wanted =
       std::min(ceil_div(pool.num_threads(), input.rows), input.columns / kNarrowest);
   const int64_t pieces = std::max(ceil_div(input.columns, Some::kMost), wanted);

@@ -18,7 +18,7 @@ class Walk {
 
   Walk(Pool& pool, const Input<T>& input, const Links<T>& links, const Formula& formula)
       : strips_(pool, input, links),
-        blocks_{{links, formula}, formula},
+        blocks_{{input, links, formula}, formula},
         straight_(input, links, blocks_.stepper) {
     if (strips_.chunks() > 1 && !find_starts()) strips_.keep_each_series_whole();
   }
@@ -53,11 +53,9 @@ class Walk {
 
   // Merging takes the larger of two scales, however little weight a decay has left with that one.
   [[nodiscard]] bool would_lose_digits(const Monoid& earlier, const Monoid& later) const {
-    if constexpr (Monoid::kHasFormula && std::is_same_v<T, double>) {
-      if constexpr (Monoid::kProducts > 0) {
-        for (int s = 0; s < Monoid::kSeries && blocks_.stepper.decays; ++s) {
-          if (earlier.scale(s)[0] > later.scale(s)[0] && later.weight[0] != 0) return true;
-        }
+    if constexpr (kIsSecondMoment<Monoid> && std::is_same_v<T, double>) {
+      for (int s = 0; s < Monoid::kSeries && blocks_.stepper.decays; ++s) {
+        if (earlier.scale(s)[0] > later.scale(s)[0] && later.weight[0] != 0) return true;
       }
     }
     return false;
@@ -70,18 +68,22 @@ class Walk {
     std::vector<Passing> links(strips_.vectors());
     strips_.each([&](int64_t first_vector, const Strip& strip) {
       // Threads that kept writing to neighbouring entries would fight over a line of the cache.
-      std::vector<State> own(strip.size());
-      std::vector<Passing> passed(strip.size());
+      PerVector<State> own;
+      PerVector<Passing> passed;
       int64_t start = strips_.length();  // what precedes a reset does not matter to the next chunk
       for (const auto& inputs : strip) {
+        own.add();
+        passed.add();
         start = std::min(start, inputs.before_last_resets(strips_.length()));
       }
       const auto visit = [&](size_t vector, int64_t /*first*/, const Steps& block) {
         blocks_.pass(own[vector], block, passed[vector]);
       };
       strips_.each_block(strip, visit, straight_.pass(own[0], strip[0], start, passed[0]));
-      std::copy(own.begin(), own.end(), totals.begin() + first_vector);
-      std::copy(passed.begin(), passed.end(), links.begin() + first_vector);
+      for (size_t vector = 0; vector < strip.size(); ++vector) {
+        totals[first_vector + vector] = own[vector];
+        links[first_vector + vector] = passed[vector];
+      }
     });
     for (int64_t series = 0; series < strips_.series(); ++series) {
       State state;

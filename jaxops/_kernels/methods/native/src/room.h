@@ -1,4 +1,4 @@
-// Memory that costs nothing to set up. On a short series, that would take longer than the walk.
+// Memory that is neither allocated nor cleared. Either would take longer than a short walk does.
 #pragma once
 
 #include <array>

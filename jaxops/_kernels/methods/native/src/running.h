@@ -22,8 +22,6 @@ struct Links {
   bool act_after;
   // For a mean or a moment, decay waits in a gap. `across_gaps` in `prefixes/plain.py` says why.
   bool holds_in_gaps;
-  // In place of a mask, an element is left out if it is NaN in any series.
-  bool skips_nan;
   double least_decay;
 
   [[nodiscard]] bool has_resets() const { return resets || winners; }
@@ -33,6 +31,11 @@ template <class Monoid, class = void>
 constexpr bool kAges = false;
 template <class Monoid>
 constexpr bool kAges<Monoid, std::void_t<decltype(&Monoid::age)>> = true;
+
+template <class Monoid, class = void>
+constexpr bool kIsSecondMoment = false;
+template <class Monoid>
+constexpr bool kIsSecondMoment<Monoid, std::enable_if_t<(Monoid::kProducts > 0)>> = true;
 
 // The product of two decays that are not negative, of which the first is 0 or at least `least`. So
 // is the product. If it underflowed to 0, an infinite sum would become NaN.
@@ -82,6 +85,7 @@ class Inputs {
       : stretches(stretches),
         links_(links),
         start_(links.reverse ? static_cast<double>(input.length - 1) : 0),
+        skips_nan_(input.skips_nan),
         mask_(track_of(stretches, input.mask)) {
     for (int n = 0; n < kArrays; ++n) values_[n] = track_of(stretches, input.values[n]);
     if (links.resets) resets_ = track_of(stretches, *links.resets);
@@ -101,7 +105,7 @@ class Inputs {
   void load(int64_t first, Loaded<kArrays>& block) const {
     block.first_position = position_at(first);
     for (int n = 0; n < kArrays; ++n) values_[n].read(first, block.values[n]);
-    if (!links_.skips_nan) mask_.read(first, block.kept);
+    if (!skips_nan_) mask_.read(first, block.kept);
     if (links_.has_resets()) load_resets(first, block.resets);
     if (steady_decay_) {
       block.decay.fill_with(*steady_decay_);
@@ -112,7 +116,8 @@ class Inputs {
 
   // `kLanes` steps from `first` on, of the inputs that suit a `Straight` walk.
   template <class Own, int kDirection>
-  [[nodiscard]] std::array<Step<1>, kLanes> square(int64_t first, bool follows_winners) const {
+  [[nodiscard]] std::array<Step<1>, kLanes> square(int64_t first) const {
+    const bool follows_winners = links_.winners.has_value();
     std::array<Reals, kLanes> values{};
     std::array<Reals, kLanes> winners{};
     std::array<Bits<Reals>, kLanes> resets{};
@@ -178,6 +183,7 @@ class Inputs {
 
   const Links<T>& links_;
   double start_;  // the position at which every series starts
+  bool skips_nan_;
   std::array<Track<const T>, kArrays> values_;
   Track<const uint8_t> mask_;
   Track<const uint8_t> resets_;
@@ -228,7 +234,7 @@ struct Running {
         // alive for ever. So would that of `product`, which only an infinite mean needs.
         const Reals gap = compounded(waiting, leading, least_decay);
         const Reals rest = leading > 0 ? gap / leading : all<Reals>(1);
-        factor = Monoid::kProducts > 0 ? link.factor * rest : compounded(factor, rest, kTiny);
+        factor = kIsSecondMoment<Monoid> ? link.factor * rest : compounded(factor, rest, kTiny);
         factor = link.acts ? factor : all<Reals>(1);
         waiting = link.acts ? later.waiting : compounded(waiting, later.waiting, least_decay);
       }
@@ -273,13 +279,13 @@ struct Stepper {
   double direction;
 
   template <class T>
-  Stepper(const Links<T>& links, const Formula& formula)
+  Stepper(const Input<T>& input, const Links<T>& links, const Formula& formula)
       : has_resets(links.has_resets()),
         follows_winners(links.winners.has_value()),
         decays(links.decay.has_value()),
         act_after(links.act_after),
         holds_in_gaps(links.holds_in_gaps),
-        skips_nan(links.skips_nan),
+        skips_nan(input.skips_nan),
         needs_cross(decays && formula.ddof != 0),
         least_decay(links.least_decay),
         direction(links.reverse ? -1 : 1) {}

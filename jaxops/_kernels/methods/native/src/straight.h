@@ -85,7 +85,7 @@ class Straight {
     Visit visit = kept_visit;
     const int64_t stop = source.stretches.shortest() / kSteps * kSteps;
     for (; first < stop; first += kLanes) {
-      const auto square = source.template square<Own, kDirection>(first, rules.follows_winners);
+      const auto square = source.template square<Own, kDirection>(first);
 #pragma GCC unroll 8
       for (int step = 0; step < kLanes; ++step) {
         rules.template advance<Own>(state, square[step], [&](const State& after, const Link& link) {

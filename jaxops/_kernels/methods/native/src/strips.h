@@ -1,19 +1,16 @@
 // How a walk along prefixes is shared out over lanes and threads.
 //
 // Each lane of a vector walks along one series. With few series, each is cut into *chunks* to fill
-// the lanes and the threads. A *strip* is vectors of neighbouring columns, which take their blocks
-// in turn so that memory is read in order.
+// the lanes and the threads. The vectors of a strip take their blocks in turn.
 #pragma once
 
 #include "running.h"
 
 namespace jaxops {
 
-constexpr int64_t kWidestStrip = 32;
-
 // One struct for each vector of a strip.
 template <class Struct>
-using PerVector = Few<Struct, kWidestStrip>;
+using PerVector = Few<Struct, kStripVectors>;
 
 template <class T, int kArrays>
 class Strips {
@@ -38,7 +35,7 @@ class Strips {
   // Calls `body(first_vector, strip)`, from several threads.
   template <class Body>
   void each(Body body) const {
-    const int64_t width = std::clamp<int64_t>(input_.columns / (2 * kLanes), 1, kWidestStrip);
+    const int64_t width = std::clamp<int64_t>(input_.columns / (2 * kLanes), 1, kStripVectors);
     const auto some = [&](int64_t begin, int64_t end) {
       Strip strip;
       for (int64_t first = begin * width; first < end * width; first += width) {

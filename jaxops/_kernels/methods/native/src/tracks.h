@@ -269,7 +269,7 @@ struct ResultTracks {
   }
 
   Few<Track<T>, kMostResults> values;
-  Few<Track<int32_t>, 1> integers;  // winners, or a count
+  Few<Track<int32_t>, 1> integers;  // the winners of an extreme, or a sum that counts
 };
 
 }  // namespace jaxops
