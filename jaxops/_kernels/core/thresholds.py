@@ -68,14 +68,18 @@ NATIVE_COMPARED_RUN = 32
 NATIVE_PREFIXES = {"sum": 16, "max": 16, "min": 16, "mean": 16, "moments": 4}
 # A kernel costs the same for any window. It wins once each element is in this many windows.
 NATIVE_READS = 8
-# A sum or a max with no mask is lighter in XLA. The kernel catches up at this many taps.
-MANY_STAGES_TAPS = 128
+# The same for a second moment, on which XLA spends more.
+NATIVE_MOMENT_READS = 5
+# With no mask to count, XLA finds a sum or a max faster up to this many taps.
+NATIVE_UNMASKED_TAPS = 128
 # A kernel keeps a monoid for each tap and lane, which for a longer window would outgrow the input.
 MAX_NATIVE_TAPS = 2**16
 # A backward pass keeps several times as much.
 MAX_PULLED_TAPS = 2**14
 # With fewer taps, a sorting network is faster than sorting the elements once.
 NATIVE_SELECTION_TAPS = 36
+# Along a single series, a kernel wins at this fraction of the reads or the taps of a selection.
+ONE_SERIES_FRACTION = 0.5
 # XLA scatters a row of this many numbers as a vector, which adds faster than a kernel does.
 SCATTERED_ROW = 4
 

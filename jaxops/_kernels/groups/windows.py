@@ -20,7 +20,7 @@ from jaxops._kernels.groups.grouping import Grouping
 from jaxops._kernels.groups.partitions import AxisGroups
 from jaxops._kernels.groups.sums import IsRead, Sum
 from jaxops._kernels.methods.windows.chunks import Chunks
-from jaxops._kernels.methods.windows.schedule import are_large_tiles, is_slow_in_stages, trimmed
+from jaxops._kernels.methods.windows.schedule import are_large_tiles, is_one_series, trimmed
 from jaxops._plan.layout.patches import PatchPlan
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.sizes import known
@@ -38,10 +38,14 @@ class WindowGroups(Grouping):
         return replace(self, plan=plan), x, functools.partial(with_idle_windows, margins)
 
     def may_count_at_once(self, name: str) -> bool:
-        """A long window with gaps takes several passes to reduce, and as many again to count."""
+        """A long window takes several passes to reduce, and with gaps as many again to count."""
         *others, longest = sorted(w.size for w in self.plan.windows)
-        is_series = longest >= thresholds.NATIVE_READS and all(size == 1 for size in others)
-        return is_series and (self.mask is not None or is_slow_in_stages(self.plan))
+        if any(size > 1 for size in others):
+            return False
+        if is_one_series(self.plan):
+            return longest >= thresholds.NATIVE_READS * thresholds.ONE_SERIES_FRACTION
+        has_mask = self.mask is not None
+        return longest >= (thresholds.NATIVE_READS if has_mask else thresholds.NATIVE_UNMASKED_TAPS)
 
     def count(self, dtype: DTypeLike = np.float32) -> Array:
         return super().count(dtype) if self.mask is not None else self._taps(np.dtype(dtype))

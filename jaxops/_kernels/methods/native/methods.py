@@ -20,7 +20,7 @@ from jaxops._kernels.methods.native.base import Native, arrays_of, formula_of
 from jaxops._kernels.methods.prefixes.plain import CpuPrefixes
 from jaxops._kernels.methods.segments.scatters import CpuSegments
 from jaxops._kernels.methods.windows.cpu import CpuWindows
-from jaxops._kernels.methods.windows.schedule import is_innermost, trimmed
+from jaxops._kernels.methods.windows.schedule import is_innermost, is_one_series, trimmed
 from jaxops._kernels.methods.windows.tiles import CpuTiles
 from jaxops._kernels.statistics.base import Elements, Statistic
 from jaxops._plan.reductions import ReducePlan
@@ -134,10 +134,12 @@ class NativeWindows(Native, CpuWindows):
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
         if (w := self.window) is None:
             return False
+        fraction = thresholds.ONE_SERIES_FRACTION if is_one_series(self.plan) else 1
         if kernel == "select":
-            return w.size >= thresholds.NATIVE_SELECTION_TAPS
+            return w.size >= fraction * thresholds.NATIVE_SELECTION_TAPS
+        reads = thresholds.NATIVE_MOMENT_READS if kernel == "moments" else thresholds.NATIVE_READS
         longest = min(thresholds.MAX_NATIVE_TAPS, 2 * w.length)
-        if not thresholds.NATIVE_READS * w.stride <= w.size <= longest:
+        if not fraction * reads * w.stride <= w.size <= longest:
             return False
         # Across several channels, XLA's vectorised loops beat the lighter kernels.
         is_light = kernel in self.counting and dtype != np.int32

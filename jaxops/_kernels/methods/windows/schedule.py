@@ -30,7 +30,6 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from jaxops._kernels.core.thresholds import (
-    MANY_STAGES_TAPS,
     MAX_AXIS_TAPS,
     MAX_STAGE_TAPS,
     PASS_COST,
@@ -78,14 +77,14 @@ def are_large_tiles(plan: WindowPlan) -> bool:
     return plan.stays_inside and plan.taps > MAX_STAGE_TAPS and all(w.abuts for w in plan.windows)
 
 
-def is_slow_in_stages(plan: WindowPlan) -> bool:
-    """Whether a window along a series takes many passes, or the CPU may not vectorise them.
+def is_one_series(plan: WindowPlan) -> bool:
+    """Whether XLA's threads on a CPU must split the innermost loop among themselves.
 
-    XLA shares a single series out among threads. Unless the shares are equal it then checks each
-    position, which takes five times as long.
+    Unless their shares are equal, that loop then checks each position and is not vectorised, which
+    takes five times as long. So a kernel wins sooner.
     """
-    longest = max(plan.windows, key=lambda w: w.size)
-    return longest.size >= MANY_STAGES_TAPS or all(n == 1 for n in plan.shape[: longest.axis])
+    axis = max(plan.windows, key=lambda w: w.size).axis
+    return is_innermost(plan.shape, axis) and all(length == 1 for length in plan.shape[:axis])
 
 
 def schedule(plan: WindowPlan, *, overlap: bool) -> tuple[Chain, ...]:
