@@ -33,10 +33,10 @@ def _rolling(name: str, width: int, *, has_gaps: bool) -> Row:
     own = OPTIONS.get(name, {})
 
     def ours(x: Any) -> Any:
-        geometry: Any = {"strides": 1, "axes": 1, **own}
+        options: Any = own
         if has_gaps:
-            geometry |= {"padding": "causal", "mask": x == x, "min_count": least, "empty": np.nan}
-        return jaxops.pool(x, name, width, **geometry)
+            return jaxops.rolling(x, name, width, 1, min_count=least, **options)
+        return jaxops.pool(x, name, width, strides=1, axes=1, **options)
 
     def trailing(run: Callable[[], Any], *, by_column: bool = False) -> list[Entry]:
         whole = itemgetter(np.s_[:, 0 if has_gaps else width - 1 :])

@@ -32,6 +32,7 @@ def _of_series(shape: tuple[int, ...], axis: int) -> Iterator[Case]:
     yield "returns", lambda x, done: returns(x, resets=done), [x, done]
     for name in ("sum", "max"):
         yield f"cumulative {name}", along(jaxops.cumulative, name), [x]
+    yield "cumulative product", along(jaxops.cumulative, "prod"), [1 + x / 1000]
     for name in ("mean", "std", "max", "median"):
         yield f"rolling {name}", along(jaxops.rolling, name, 60, min_count=30), [gappy]
     yield "rolling correlation", lambda *pair: along(jaxops.rolling, "corr", 60)(pair), [x, other]

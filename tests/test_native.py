@@ -148,6 +148,7 @@ CALLS = {
         ]
         for reduction, own in [
             ("max", {}),
+            ("prod", {}),
             ("sum", {"decay": 0.99, "reverse": True}),
             ("mean", {"decay": RNG.uniform(0.8, 1, shape).astype("float32")}),
             ("std", {"decay": 0.97, "ddof": 1, "reverse": True}),
@@ -160,6 +161,7 @@ CALLS = {
         for label, shape in [("one series", (1100, 1)), ("columns", (102, 43))]
         for reduction, own in [
             ("min", {"reverse": True}),
+            ("prod", {"reverse": True}),
             ("mean", {"decay": 0.6, "min_count": 20, "empty": 5.0}),
             ("var", {"ddof": 2}),
             ("cov", {"decay": 0.9, "ddof": 2, "reverse": True, **other(*shape)}),
@@ -204,9 +206,9 @@ def test_a_kernel(case, masked, dtype):
     name, x, options = call_of(case, masked, dtype)
     with jax.enable_x64(dtype == "float64"):
         # A scatter of whole rows is faster, and in doubles it is accurate at any length.
-        # Windows that count as they add have a kernel for floats alone.
+        # Windows that count as they add, and running products, have a kernel for floats alone.
         in_doubles = ("wide sums of short segments", "rolling sums", "rolling means")
-        is_left_to_xla = dtype == "float64" and case in in_doubles
+        is_left_to_xla = dtype == "float64" and (case in in_doubles or name == "cumulative:prod")
         assert is_compiled(training(name, options), x) != is_left_to_xla
         check_values_and_gradient(
             functools.partial(catalogue.function(name), **options),
@@ -237,7 +239,13 @@ def test_a_panel_has_the_bits_of_its_transpose_after_gaps_of_any_length(reductio
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
     ("reduction", "has_resets", "decay"),
-    [("sum", False, None), ("sum", True, 0.9), ("max", False, None), ("min", True, None)],
+    [
+        ("sum", False, None),
+        ("sum", True, 0.9),
+        ("max", False, None),
+        ("min", True, None),
+        ("prod", True, None),
+    ],
 )
 @pytest.mark.usefixtures("compiled_plainly")
 def test_a_mask_that_keeps_all_changes_no_bit(reduction, has_resets, decay, reverse, shape):
@@ -421,6 +429,37 @@ def test_special_factors_in_different_chunks_of_an_axis():
     y, backward = jax.vjp(product, x)
     np.testing.assert_array_equal(y, [0, 0, -np.inf, 2.0**101, np.nan])
     assert backward(np.ones(5, "float32"))[0][:4, 0].tolist() == [-15, 0, -6, 2]
+
+
+@pytest.mark.parametrize("shape", [(2, 1100, 1), (1, 150, 43)])
+@pytest.mark.parametrize("specials", [[], [0], [-0.0, 0], [np.inf], [0, -np.inf], [np.nan]])
+@pytest.mark.usefixtures("compiled_plainly")
+def test_a_running_product_leaves_the_range_of_a_double_and_comes_back(specials, shape):
+    """Every factor is a power of two or special, so the exponents give the exact answer."""
+    steps, powers = shape[1], np.zeros(shape)
+    powers[:, 10:30], powers[:, -60:-40], powers[:, 3], powers[:, 100] = -100, 100, 2, -1
+    regular = np.exp2(powers) * generate.generator("signs").choice([-1, 1], shape)
+    x, where = regular.copy(), [40, steps - 20][: len(specials)]
+    x[:, where], powers[:, where] = np.reshape(specials, (-1, 1)), 0
+
+    def products(factors, powers):
+        signs = np.where(np.isfinite(factors), np.sign(factors), factors)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.float32(signs.cumprod(1) * np.exp2(powers.cumsum(1).clip(-300, 300)))
+
+    op = functools.partial(jaxops.cumulative, reduction="prod", axis=1)
+    g = np.zeros(shape, np.float32)
+    g[:, -1] = 1
+    assert kernels_of(training_step(op), np.float32(x), g) == ["product"] * 2
+    y, gradient = training_step(op)(np.float32(x), g)
+    np.testing.assert_array_equal(y, products(x, powers))
+    # Zero times infinity is NaN in all of a group's derivatives, those by the two factors too.
+    at_specials = [] if specials == [0, -np.inf] else [40, steps - 20]
+    for left_out in (0, 12, 100, steps - 1, *at_specials):
+        others = (np.delete(a, left_out, 1) for a in (x, powers))
+        np.testing.assert_array_equal(gradient[:, left_out], products(*others)[:, -1])
+    with forced_method("plain"):
+        np.testing.assert_array_equal(gradient, training_step(op)(np.float32(x), g)[1])
 
 
 def test_pure_jax_serves_the_rest():

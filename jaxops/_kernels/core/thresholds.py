@@ -65,7 +65,7 @@ NATIVE_AXIS = 16
 NATIVE_COMPARED_RUN = 32
 # Along prefixes, each vector of series has to be set up. The heavier the merge, the shorter the
 # axis that repays it.
-NATIVE_PREFIXES = {"sum": 16, "max": 16, "min": 16, "mean": 16, "moments": 4}
+NATIVE_PREFIXES = {"sum": 16, "max": 16, "min": 16, "mean": 16, "product": 16, "moments": 4}
 # A kernel costs the same for any window. It wins once each element is in this many windows.
 NATIVE_READS = 8
 # The same for a second moment, on which XLA spends more.

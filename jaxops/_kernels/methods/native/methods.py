@@ -23,6 +23,7 @@ from jaxops._kernels.methods.windows.cpu import CpuWindows
 from jaxops._kernels.methods.windows.schedule import is_innermost, is_one_series, trimmed
 from jaxops._kernels.methods.windows.tiles import CpuTiles
 from jaxops._kernels.statistics.base import Elements, Statistic
+from jaxops._kernels.statistics.products import Product
 from jaxops._plan.reductions import ReducePlan
 from jaxops._plan.windows import Window
 
@@ -208,6 +209,8 @@ class NativeTiles(NativeWindows, CpuTiles):
 
 class NativePrefixes(Native, CpuPrefixes):
     def gains(self, kernel: str, dtype: np.dtype) -> bool:
+        if kernel == "product" and dtype != np.float32:  # it relies on the wider range of a double
+            return False
         return self.plan.shape[self.plan.axis] >= thresholds.NATIVE_PREFIXES.get(kernel, math.inf)
 
     def call(
@@ -275,9 +278,22 @@ class NativePrefixes(Native, CpuPrefixes):
         y, winners = self._extremes(op, x, mask, np.int32)
         return y, (winners,)
 
+    def parts_at_once(self, statistic: Statistic, elements: Elements) -> Parts | None:
+        """The kernel for a running product gives only its value."""
+        return (
+            None if isinstance(statistic, Product) else super().parts_at_once(statistic, elements)
+        )
+
+    def compiled_result(
+        self, statistic: Statistic, elements: Elements, min_count: int, empty: Array | None
+    ) -> Array | None:
+        if self.kernel_for(statistic, elements) == "product" and empty is None:
+            return self.call("product", [np.float32], arrays_of(elements))[0]
+        return super().compiled_result(statistic, elements, min_count, empty)
+
     def has_compiled_gradient(self, statistic: Statistic, elements: Elements) -> bool:
         kernel = self.kernel_for(statistic, elements)
-        return kernel == "mean" or (
+        return kernel in ("mean", "product") or (
             kernel == "moments" and wide_dtype(elements.first.dtype) == np.float32
         )
 

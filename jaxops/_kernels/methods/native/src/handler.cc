@@ -13,6 +13,7 @@
 #include "panels.h"
 #include "prefix_gradients.h"
 #include "prefixes.h"
+#include "products.h"
 #include "segments.h"
 #include "selection.h"
 #include "sliding.h"
@@ -313,6 +314,19 @@ void run_sum(const Call& call, const Input<T>& input, const Output<T>& output) {
 }
 
 template <class T>
+void run_product(const Call& call, const Input<T>& input, const Output<T>& output) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (call.groups == "prefixes") {
+      require(!call.has("decay"), "a product does not decay");
+      return call.has("cotangent")
+                 ? run_prefix_gradient<RunningProduct<T, Reals>>(call, input, output)
+                 : run_merge<RunningProduct, kPrefixes>(call, input, output);
+    }
+  }
+  run_merge<Product, kSegments | kAxes>(call, input, output);
+}
+
+template <class T>
 void run_arithmetic(const Call& call, const Input<T>& input, const Output<T>& output) {
   const bool is_weighted = call.has("weights");
   if (call.kernel == "moments" && call.has("other")) {
@@ -325,7 +339,7 @@ void run_arithmetic(const Call& call, const Input<T>& input, const Output<T>& ou
   }
   if (call.kernel == "mean")
     return (is_weighted ? Means<true>::run<T> : Means<false>::run<T>)(call, input, output);
-  if (call.kernel == "product") return run_merge<Product, kSegments | kAxes>(call, input, output);
+  if (call.kernel == "product") return run_product(call, input, output);
   if constexpr (std::is_same_v<T, float>) {
     if (call.kernel == "powers") return run_merge<Powers, kSegments>(call, input, output);
   }

@@ -148,62 +148,6 @@ struct Powers : OfOneArray {
   }
 };
 
-// The mantissa and the exponent of the factors that are not *special*: zero, infinite or NaN. Of
-// those it keeps the signs, and the flags that `products.py` defines.
-template <class T, class V>
-struct Product : OfOneArray {
-  V mantissa = all<V>(1);
-  V exponent{};
-  Bits<V> flags{};
-
-  template <class Position>
-  void add(std::array<V, 1> values, Flags<V> kept, Position /*unused*/) {
-    V x = kept ? values[0] : all<V>(1);
-    const V size = magnitude(x);
-    const V product = magnitude(mantissa * x);
-    const auto is_safe = size >= kLeast && product > 0x1p-500 && product < 0x1p500;
-    if (usually(everywhere(is_safe))) return void(mantissa *= x);
-    const Bits<V> none{};  // NaN gets both flags, as zero times infinity does
-    const Bits<V> own = (size >= kLeast ? none : none + 1) | (size < kInfinity ? none : none + 2);
-    x = own == 0 ? x : bit_cast<V>((bit_cast<Bits<V>>(x) & kSign) | kOne);
-    multiply(sizeof(T) < sizeof(double) ? x : split(x), own);
-  }
-
-  void merge(const Product& later) {
-    exponent += later.exponent;
-    multiply(later.mantissa, later.flags);
-  }
-
-  [[nodiscard]] std::array<V, 3> parts() const {
-    Product own = *this;
-    own.mantissa = own.split(mantissa);
-    const V far = all<V>(1 << 28);  // beyond any float, and within int32
-    const V held = own.exponent > far ? far : own.exponent;
-    return {own.mantissa, held < -far ? -far : held, whole(flags)};
-  }
-
-  void multiply(V factor, Bits<V> others) {
-    mantissa = split(mantissa * factor);
-    flags |= others | (((flags != 0) & (others != 0)) ? Bits<V>{} + 4 : Bits<V>{});
-  }
-
-  // The mantissa of a normal number. Its exponent goes to `exponent`.
-  V split(V x) {
-    const auto bits = bit_cast<Bits<V>>(x);
-    exponent += whole((bits & kExponent) >> 52) - 1023;
-    return bit_cast<V>((bits & ~kExponent) | kOne);
-  }
-
-  // A small integer as a double. AVX2 cannot convert 64-bit integers, so the integer is written
-  // into the low bits of 2^52, where each counts 1, and 2^52 is then subtracted.
-  static V whole(Bits<V> number) { return bit_cast<V>(number | 0x433ULL << 52) - 0x1p52; }
-
-  static constexpr double kLeast = std::numeric_limits<T>::min();
-  static constexpr uint64_t kSign = 1ULL << 63;
-  static constexpr uint64_t kExponent = 0x7ffULL << 52;
-  static constexpr uint64_t kOne = 0x3ffULL << 52;
-};
-
 // Calls `emit` with an array of the monoid's results.
 template <class Monoid, class Emit>
 [[gnu::always_inline]] inline void results_of(const Monoid& monoid, const Formula& formula,

@@ -1,4 +1,4 @@
-// The backward pass of running means and moments.
+// The backward pass of running means, moments and products.
 //
 // It walks forward again, and keeps the state before each block. So it needs nothing from the
 // forward pass. It then takes the blocks from the last to the first.
@@ -14,6 +14,7 @@ class WalkBack {
   using State = Running<Monoid>;
   using Steps = Loaded<Monoid::kArrays>;
   using Strip = typename Walk<T, Monoid>::Strip;
+  using Gradients = std::array<Block, Monoid::kArrays + 1>;  // of the values, and then the decay
 
  public:
   explicit WalkBack(const Walk<T, Monoid>& walk)
@@ -126,22 +127,18 @@ class WalkBack {
     }
     Steps block;
     Block g;
-    std::array<Block, Monoid::kArrays + 1> found{};
+    Gradients found{};
     for (size_t number = blocks; number-- > 0;) {
       const auto first = static_cast<int64_t>(number) * kSteps;
       for (size_t vector = 0; vector < strip.size(); ++vector) {
         strip[vector].load(first, block);
         cotangents[vector].read_or_zero(first, g);
         const State& start = states[number * strip.size() + vector];
-        const auto calmly = [&](const auto& calm, Pulled& pull, auto& own) {
-          calm.pull_back(pull, start, g, own.data());
-        };
-        const auto plainly = [&](Pulled& pull, auto& own) {
-          pull_block<false>(pull, start, block, g, own.data());
-        };
-        is_by_weights(wanted)
-            ? pull_block<true>(pulls[vector], start, block, g, found.data())
-            : blocks_.by_lane(start, block, calmly, plainly, pulls[vector], found);
+        if constexpr (Monoid::kHasFormula) {
+          pull_statistic(pulls[vector], start, block, g, found, is_by_weights(wanted));
+        } else {
+          pull_product(pulls[vector], start, block, g, found[0]);
+        }
         for (size_t n = 0; n < wanted.size(); ++n) {
           writers[vector].values[n].write(first, found[wanted[n]]);
         }
@@ -149,8 +146,34 @@ class WalkBack {
     }
   }
 
-  // The pull of all the later results, taken back over a block to the state before it. Its constant
-  // terms serve only the gradients of weights and decays, and are dropped unless `kByWeights`.
+  // These two take the pull of all the later results back over a block, to the state before it.
+  [[gnu::flatten]] void pull_product(Pulled& kept_pull, State start, const Steps& block,
+                                     const Block& g, Block& found) const {
+    const auto trail = blocks_.trail_of(start, block);
+    Pulled pull = kept_pull;
+    for (int64_t step = kSteps; step-- > 0;) {
+      const State& state = trail.state(step + 1);
+      pull.add(state.merged.pull(g.steps[step], blocks_.formula, state.tally));
+      found[step] = block.kept.at(step) != 0 ? Monoid::gradient(pull, block.at(step)[0]) : Reals{};
+      pull = chosen(trail.link(step).resets, Pulled{}, pull);
+    }
+    kept_pull = pull;
+  }
+
+  void pull_statistic(Pulled& pull, const State& start, const Steps& block, const Block& g,
+                      Gradients& found, bool by_weights) const {
+    if (by_weights) return pull_block<true>(pull, start, block, g, found.data());
+    const auto calmly = [&](const auto& calm, Pulled& own, Gradients& to) {
+      calm.pull_back(own, start, g, to.data());
+    };
+    const auto plainly = [&](Pulled& own, Gradients& to) {
+      pull_block<false>(own, start, block, g, to.data());
+    };
+    blocks_.by_lane(start, block, calmly, plainly, pull, found);
+  }
+
+  // The constant terms of a pull serve only the gradients of weights and decays, and are dropped
+  // unless `kByWeights`.
   template <bool kByWeights>
   [[gnu::flatten]] void pull_block(Pulled& kept_pull, State start, const Steps& block,
                                    const Block& g, Block* found) const {

@@ -1,4 +1,4 @@
-// Running sums and extremes of series whose steps are neighbours in memory.
+// Running sums, products and extremes of series whose steps are neighbours in memory.
 //
 // A step of those costs less than copying it into a block and out again. So this walk takes the
 // same steps *straight* from memory, a square of `kLanes` at a time. It stops after the last block
@@ -49,7 +49,10 @@ class Straight {
 
  private:
   static constexpr bool kHasWalk = !Monoid::kHasFormula && std::is_floating_point_v<T>;
-  static constexpr size_t kResults = sizeof(Monoid) / sizeof(Reals);
+  static constexpr size_t kResults = [] {
+    if constexpr (kHasWalk) return std::tuple_size_v<decltype(Monoid{}.parts())>;
+    return size_t{0};
+  }();
 
   struct Results {
     std::array<std::array<Reals, kLanes>, kResults> squares{};
