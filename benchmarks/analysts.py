@@ -33,10 +33,9 @@ def _rolling(name: str, width: int, *, has_gaps: bool) -> Row:
     own = OPTIONS.get(name, {})
 
     def ours(x: Any) -> Any:
-        options: Any = own
         if has_gaps:
-            return jaxops.rolling(x, name, width, 1, min_count=least, **options)
-        return jaxops.pool(x, name, width, strides=1, axes=1, **options)
+            return jaxops.rolling(x, name, width, 1, min_count=least, **own)
+        return jaxops.pool(x, name, width, strides=1, axes=1, **own)
 
     def trailing(run: Callable[[], Any], *, by_column: bool = False) -> list[Entry]:
         whole = itemgetter(np.s_[:, 0 if has_gaps else width - 1 :])

@@ -280,9 +280,9 @@ class NativePrefixes(Native, CpuPrefixes):
 
     def parts_at_once(self, statistic: Statistic, elements: Elements) -> Parts | None:
         """The kernel for a running product gives only its value."""
-        return (
-            None if isinstance(statistic, Product) else super().parts_at_once(statistic, elements)
-        )
+        if isinstance(statistic, Product):
+            return None
+        return super().parts_at_once(statistic, elements)
 
     def compiled_result(
         self, statistic: Statistic, elements: Elements, min_count: int, empty: Array | None

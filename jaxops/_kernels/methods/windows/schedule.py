@@ -29,12 +29,7 @@ import functools
 import math
 from typing import NamedTuple, TypeAlias
 
-from jaxops._kernels.core.thresholds import (
-    MAX_AXIS_TAPS,
-    MAX_STAGE_TAPS,
-    PASS_COST,
-    VECTOR_WIDTH,
-)
+from jaxops._kernels.core.thresholds import MAX_AXIS_TAPS, MAX_STAGE_TAPS, PASS_COST, VECTOR_WIDTH
 from jaxops._plan.sizes import Shape, Size, ceil_div, known, known_product, resized
 from jaxops._plan.windows import Window, WindowPlan
 

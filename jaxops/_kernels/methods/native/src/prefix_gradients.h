@@ -149,15 +149,19 @@ class WalkBack {
   // These two take the pull of all the later results back over a block, to the state before it.
   [[gnu::flatten]] void pull_product(Pulled& kept_pull, State start, const Steps& block,
                                      const Block& g, Block& found) const {
-    const auto trail = blocks_.trail_of(start, block);
-    Pulled pull = kept_pull;
+    Unset<std::array<std::array<Reals, 2>, kSteps>> slopes;
+    blocks_.stepper.walk(start, block, [&](int64_t step, const State& now, const Link& /*link*/) {
+      slopes.value[step] = now.merged.pull(g.steps[step], blocks_.formula, now.tally).slopes;
+    });
+    const bool has_resets = blocks_.stepper.has_resets;
+    auto totals = kept_pull.slopes;
     for (int64_t step = kSteps; step-- > 0;) {
-      const State& state = trail.state(step + 1);
-      pull.add(state.merged.pull(g.steps[step], blocks_.formula, state.tally));
-      found[step] = block.kept.at(step) != 0 ? Monoid::gradient(pull, block.at(step)[0]) : Reals{};
-      pull = chosen(trail.link(step).resets, Pulled{}, pull);
+      for (int n = 0; n < 2; ++n) totals[n] += slopes.value[step][n];
+      found[step] =
+          block.kept.at(step) != 0 ? Monoid::gradient(totals, block.at(step)[0]) : Reals{};
+      if (has_resets) totals = chosen(block.resets.at(step) == 0, totals, {});
     }
-    kept_pull = pull;
+    kept_pull.slopes = totals;
   }
 
   void pull_statistic(Pulled& pull, const State& start, const Steps& block, const Block& g,

@@ -92,10 +92,10 @@ struct RunningProduct : Product<T, V> {
     return found;
   }
 
-  // Of a factor `x`, from the pull of all the groups that hold it.
-  static V gradient(const Pulled& pull, V x) {
+  // Of a factor `x`, from the slopes of all the groups that hold it.
+  static V gradient(const std::array<V, 2>& slopes, V x) {
     const auto is_regular = (magnitude(x) >= Whole::kLeast) & (magnitude(x) < kInfinity);
-    return is_regular ? pull.slopes[0] / x : pull.slopes[1] * Whole::sign_of(x);
+    return is_regular ? slopes[0] / x : slopes[1] * Whole::sign_of(x);
   }
 
  private:
