@@ -362,6 +362,24 @@ def test_a_compiled_gradient_of_windows_under_further_transformations():
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize("masks_inside", [False, True])
+def test_the_gradient_of_windows_under_a_vmap_of_series_and_one_of_masks(masks_inside):
+    x, masks = generate.normal(2, 300), generate.generator("masks").random((3, 300)) < 0.8
+    ones = np.tri(300) - np.tri(300, k=-20)
+
+    def op(x, mask):
+        return jaxops.sum_pool(x, 20, strides=1, padding="causal", axes=0, mask=mask)
+
+    inner, outer = [(0, None), (None, 0)][:: -1 if masks_inside else 1]
+    both = jax.vmap(jax.vmap(op, inner), outer)
+    expected = sum((x * mask) @ ones.T @ ones * mask for mask in masks)
+    found = jax.grad(lambda x: (both(x, masks) ** 2).sum() / 2)(x)
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4)
+    gradient = jax.grad(lambda x, mask: (op(x, mask) ** 2).sum() / 2)
+    found = jax.vmap(jax.vmap(gradient, inner), outer)(x, masks).sum(int(masks_inside))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("shape", "window", "expected"),
     [((1, 999), 20, ["mean"]), ((4, 999), 20, []), ((4, 999), 200, ["mean"])],

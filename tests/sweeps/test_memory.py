@@ -163,6 +163,7 @@ SHARED = {
     "a mask of tiles": (lambda x, mask: jaxops.avg_pool(x, 500, axes=0, mask=mask), "bool"),
     "weights": (lambda x, weights: jaxops.reduce_mean(x, 0, weights=weights), "float32"),
     "ids": (lambda x, ids: jaxops.segment_sum(x, ids, 4), "int32"),
+    "ids of a mean": (lambda x, ids: jaxops.segment_mean(x, ids, 4), "int32"),
 }
 
 

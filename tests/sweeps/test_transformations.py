@@ -129,7 +129,8 @@ def test_a_vmap_of_no_examples(name):
 
 @pytest.mark.parametrize("name", COVER)
 def test_a_second_call_compiles_nothing(name, caplog):
-    op, x = catalogue.op(name), jnp.asarray(sample(shape=(1, 12, 6, 1)))
+    # Two names may be one program, so each has a batch size of its own.
+    op, x = catalogue.op(name), jnp.asarray(sample(shape=(1 + COVER.index(name), 12, 6, 1)))
     with jax.log_compiles():
         op(x)
         assert "Compiling" in caplog.text

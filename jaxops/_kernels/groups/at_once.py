@@ -45,7 +45,7 @@ class _Start(_Step):
     """`(a, x, mask)` gives `a`, which is `x` or its tangent, and a relay of this dtype."""
 
     dtype: np.dtype
-    computes = False
+    only_hands_on = True
 
     def body(self, method: Reducer[Any], a: Array, *_: Any) -> tuple[Array, Array]:
         return a, jnp.zeros(method.plan.pooled_shape, self.dtype)

@@ -34,7 +34,9 @@ M = TypeVar("M", bound=Method[Any])  # the interface of the methods for that kin
 class Routine(Generic[P, M]):
     """A step that is called as `(plan, *arrays)`. A subclass's fields are its static options."""
 
-    computes: ClassVar[bool] = True  # If it only hands arrays on, no method need store its result.
+    # Its results depend only on its first array, and take no work. So no method stores them, and
+    # no `vmap` of the other arrays copies them.
+    only_hands_on: ClassVar[bool] = False
 
     def body(self, method: M, /, *arrays: Any) -> Any:
         raise NotImplementedError
@@ -148,10 +150,9 @@ def lowered(
         dtype = jax.tree.leaves(arrays)[0].dtype
         target = Target.current().on(platform, is_one_cpu=is_one_cpu)
         method = choice.method_for(plan, dtype, target)
-        body = call.routine.body
-        return jax.tree.leaves(
-            method.run(body, *arrays) if call.routine.computes else body(method, *arrays)
-        )
+        if call.routine.only_hands_on:
+            return jax.tree.leaves(call.routine.body(method, *arrays))
+        return jax.tree.leaves(method.run(call.routine.body, *arrays))
 
     if CONFUSES_FILLS and call.settings.shards > 1:
         leaves = tuple(map(lax.optimization_barrier, leaves))
@@ -239,9 +240,16 @@ def _batch(_: Any, leaves: Any, axes: Any, *, call: Call) -> tuple[list[Array], 
         plan, *arrays = call.arguments(leaves)
         return jax.tree.leaves(call.routine.merged_batch(plan, arrays))
 
+    def inlined(_: None, leaves: Any) -> list[Array]:
+        return jax.tree.leaves(call.routine.inlined(*call.arguments(leaves)))
+
     axis: int | None
     if not any(is_mapped):
         results, axis = routine_p.bind(*leaves, call=call), None
+    elif call.routine.only_hands_on and not call.arguments(is_mapped)[1]:
+        # What is mapped is not read, so anything of one example's shape can stand for it.
+        stand_ins = [a if at is None else a.any(at) for a, at in zip(leaves, axes, strict=True)]
+        results, axis = call.run(inlined, stand_ins), None
     elif call.routine.merges_batch(is_mapped):
         inside = moved_to([call.depth(leaf) for leaf in range(len(leaves))])
         results, axis = call.run(merged, inside), len(call.vmaps)
