@@ -311,11 +311,11 @@ def test_a_rolling_statistic_with_gaps_is_one_pass_each_way(reduction):
     def rolling(x):
         return jaxops.rolling(x, reduction, 50, min_count=9)
 
-    x = np.ones(5001, "float32")
-    program = jax.jit(training_step(rolling)).lower(x, x).compile()
-    kernel = "moments" if reduction == "std" else reduction
-    assert re.findall(r'kernel = \\?"(\w+)', program.as_text()) == [kernel] * 2
-    assert program.memory_analysis().temp_size_in_bytes < x.size  # which a mask would take
+    x, kernel = np.ones(5001, "float32"), "moments" if reduction == "std" else reduction
+    for function, arguments, passes in [(rolling, [x], 1), (training_step(rolling), [x, x], 2)]:
+        program = jax.jit(function).lower(*arguments).compile()
+        assert re.findall(r'kernel = \\?"(\w+)', program.as_text()) == [kernel] * passes
+        assert program.memory_analysis().temp_size_in_bytes < x.size  # which a mask would take
 
 
 @pytest.mark.parametrize("shape", [(1, 4501, 1), (3, 700, 3)])
